@@ -1,0 +1,1 @@
+"""Attribution methods, one to a file."""

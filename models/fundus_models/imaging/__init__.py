@@ -1,0 +1,1 @@
+"""Decoding, the retina's outline, geometry and preprocessing. Nothing here imports torch."""

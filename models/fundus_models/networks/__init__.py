@@ -1,0 +1,1 @@
+"""Graders, segmenters and their preparation for inference."""

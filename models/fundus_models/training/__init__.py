@@ -1,0 +1,1 @@
+"""Losses, augmentation, sampling and the training loop."""

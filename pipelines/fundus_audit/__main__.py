@@ -1,0 +1,3 @@
+from fundus_audit.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""The `fundus-audit` command. Subcommands are imported only when called, so that help is instant."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+from cyclopts.config import Dict
+from pydantic import ValidationError
+
+from fundus_audit.yaml_files import read_yaml
+from fundus_models.errors import InputError
+from fundus_models.settings import describe_problems
+
+# Subcommand `check-data` is the object `check_data` in commands/check_data.py.
+COMMANDS = {
+    "train": "Train a grader or a segmenter from a recipe.",
+}
+
+app = App(
+    name="fundus-audit",
+    help="Does this diabetic-retinopathy model look at lesions, or at the disc, the rim and lens dust?",
+    version=version("fundus-audit"),
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    result_action="return_value",
+)
+for name, summary in COMMANDS.items():
+    module = name.replace("-", "_")
+    app.command(f"fundus_audit.commands.{module}:{module}", name=name, help=summary)
+
+
+@app.meta.default
+def _with_config(
+    *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+    config: Annotated[Path | None, Parameter(env_var="FUNDUS_AUDIT_CONFIG")] = None,
+) -> None:
+    """
+    Parameters
+    ----------
+    config
+        A YAML file of flag names and values. Flags on the command line win.
+    """
+    flags = {key.replace("_", "-"): value for key, value in read_yaml(config).items()} if config else {}
+    app.config = Dict(flags, use_commands_as_keys=False, source=os.fspath(config or ""))
+    app(tokens)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a subcommand. A fault in the user's input ends in one message and exit code 1."""
+    try:
+        app.meta(arguments)
+    except ValidationError as error:
+        sys.exit(f"Error: {describe_problems(error)}")
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+
+
+def launch(command: str) -> None:
+    """Run one subcommand with this process's arguments, for the launchers in jobs/."""
+    main([command, *sys.argv[1:]])

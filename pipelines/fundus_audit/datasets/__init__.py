@@ -1,0 +1,1 @@
+"""One reader per dataset layout, with splits, duplicates and the generated sample."""

@@ -1,0 +1,33 @@
+"""What a dataset says about one photograph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+
+from fundus_models.imaging.geometry import Circle
+
+
+class MaskReference(Protocol):
+    """Where one region's annotation is: a file, points, shapes, or the statement that there is none.
+
+    Implementations are small frozen dataclasses, so that records pickle cheaply and have a stable repr.
+    """
+
+    def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
+        """Boolean (h, w) spanning the whole photograph, at any resolution. All false means absent."""
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRecord:
+    """One photograph, without pixels. A region missing from `masks` is not annotated."""
+
+    image_id: str
+    path: str
+    patient: str
+    eye: Literal["left", "right"] | None = None
+    split: str | None = None
+    grade: int | None = None
+    labels: Mapping[str, int] = field(default_factory=dict)
+    masks: Mapping[str, MaskReference] = field(default_factory=dict)

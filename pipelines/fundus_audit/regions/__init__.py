@@ -1,0 +1,1 @@
+"""The regions that heatmaps are scored against."""
