@@ -1,0 +1,49 @@
+"""A grader ready to run."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from fundus_models.bundle import ModelBundle
+from fundus_models.imaging.photograph import Photograph
+from fundus_models.networks.graders import build_grader
+from fundus_models.networks.inputs import as_images, normalise
+from fundus_models.networks.weights import dump_weights, load_weights
+from fundus_models.specs import GraderSpec
+
+
+@dataclass(frozen=True)
+class Grader:
+    """`network` is the plain module, as trained, in evaluation mode."""
+
+    spec: GraderSpec
+    network: nn.Module
+
+    @classmethod
+    def load(cls, bundle: ModelBundle, device: torch.device | str = "cpu") -> Self:
+        spec = bundle.grader
+        grader = cls(spec, build_grader(spec.network, spec.head.outputs))
+        load_weights(grader._modules(), bundle.weights)
+        grader._modules().to(device).eval()
+        return grader
+
+    def bundle(self, half: bool = False) -> ModelBundle:
+        return ModelBundle(self.spec, dump_weights(self._modules(), half))
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def frame(self, photograph: Photograph) -> np.ndarray:
+        """uint8 (size, size, 3), in the frame of `spec.preprocessing.geometry(photograph)`."""
+        return self.spec.preprocessing.frame(photograph)
+
+    def inputs(self, frames: np.ndarray) -> torch.Tensor:
+        """uint8 (n, size, size, 3) frames as the network's float32 (n, 3, size, size) input."""
+        return normalise(as_images(frames, self.device), self.spec.preprocessing)
+
+    def _modules(self) -> nn.Module:
+        return nn.ModuleDict({"grader": self.network})

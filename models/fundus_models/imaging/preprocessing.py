@@ -1,0 +1,63 @@
+"""How a photograph becomes a network's input."""
+
+from typing import Annotated
+
+import cv2
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from fundus_models.imaging.geometry import Crop, Geometry
+from fundus_models.imaging.photograph import Photograph
+from fundus_models.settings import Settings
+
+
+class Preprocessing(Settings):
+    size: Annotated[int, Field(ge=32, le=8192)]
+    """The side of the square frame, in pixels."""
+    crop: Crop = "retina"
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
+    """A network sees (pixel / 255 - mean) / std."""
+    clahe: bool = False
+    """Equalise lightness as the decision-criteria paper does: clip limit 5 on a 12x12 grid."""
+    flatten: bool = False
+    """Show each pixel relative to its surroundings, which removes a camera's colour and lighting."""
+
+    def geometry(self, photograph: Photograph) -> Geometry:
+        return photograph.geometry(self.size, self.crop)
+
+    def enhance(self, frame: np.ndarray, geometry: Geometry) -> np.ndarray:
+        """Apply the contrast steps to a uint8 (size, size, 3) frame."""
+        if self.clahe:
+            lab = cv2.cvtColor(frame, cv2.COLOR_RGB2LAB)
+            lab[..., 0] = cv2.createCLAHE(5, (12, 12)).apply(lab[..., 0])
+            frame = cv2.cvtColor(lab, cv2.COLOR_LAB2RGB)
+        return flatten_lighting(frame, geometry) if self.flatten else frame
+
+    def frame(self, photograph: Photograph) -> np.ndarray:
+        """uint8 (size, size, 3), ready to be normalised."""
+        geometry = self.geometry(photograph)
+        return self.enhance(geometry.image(photograph.pixels), geometry)
+
+
+def flatten_lighting(frame: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """Each channel's contrast against the local median, as uint8 with 128 for none and for the surround.
+
+    A median keeps large lesions out of their own background. The gain gives every photograph's green
+    channel much the same contrast, so washed-out and dark ones look alike.
+    """
+    coarse = Geometry(geometry.source_size, geometry.circle, geometry.crop, (128, 128))
+    small = cv2.resize(frame, coarse.size, interpolation=cv2.INTER_AREA)
+    inside = coarse.retina(margin=0.02)
+    # Extend the retina outwards by its nearest pixels, or the black surround would darken the rim.
+    _, nearest = cv2.distanceTransformWithLabels(
+        (~inside).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    small = small[inside][nearest - 1]
+    background = cv2.GaussianBlur(cv2.medianBlur(small, 19).astype(np.float32), (0, 0), 2)
+    level = background + 0.3 * background[inside].mean() + 4  # keeps noise in dark channels small
+    typical = np.percentile(np.abs((small - background) / level)[inside][:, 1], 70)
+    gain = 9 / max(float(typical), 0.008) / level
+    slope, intercept = (cv2.resize(plane, geometry.size) for plane in (gain, 128 - gain * background))
+    flat = cv2.add(cv2.multiply(frame, slope, dtype=cv2.CV_32F), intercept, dtype=cv2.CV_8U)
+    return cv2.copyTo(flat, geometry.retina(margin=0.005).view(np.uint8), np.full_like(flat, 128))

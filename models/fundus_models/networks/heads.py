@@ -1,0 +1,44 @@
+"""Read a grader's raw outputs, shape (n, head.outputs), according to its head."""
+
+import torch
+from torch.nn import functional
+
+from fundus_models.specs import Head
+
+
+def exceedance_logits(head: Head, outputs: torch.Tensor) -> torch.Tensor:
+    """For a head with one output: the log-odds (n, classes - 1) that the class is above 0, 1, ..."""
+    if head.kind == "binary":
+        return outputs - (head.cut_points or (0,))[0]
+    cuts = head.cut_points or [k + 0.5 for k in range(len(head.classes) - 1)]
+    return (outputs - outputs.new_tensor(cuts)) / head.spread
+
+
+def probabilities(head: Head, outputs: torch.Tensor) -> torch.Tensor:
+    """(n, classes). Rows sum to one, except for a multi-label head."""
+    if head.kind == "softmax":
+        return outputs.softmax(1)
+    if head.kind == "multilabel":
+        return outputs.sigmoid()
+    above = functional.pad(exceedance_logits(head, outputs).sigmoid(), (1, 0), value=1)
+    return above - functional.pad(above[:, 1:], (0, 1))
+
+
+def predicted_class(head: Head, outputs: torch.Tensor) -> torch.Tensor:
+    """int64 (n,)."""
+    return (exceedance_logits(head, outputs) > 0).sum(1) if head.outputs == 1 else outputs.argmax(1)
+
+
+def disease_score(head: Head, outputs: torch.Tensor) -> torch.Tensor:
+    """Evidence for disease, (n,): the log-odds of any class but the healthy one, or the single output."""
+    if head.outputs == 1:
+        return outputs[:, 0]
+    diseased = outputs[:, 1:].logsumexp(1)
+    return diseased - outputs[:, 0] if head.kind == "softmax" else diseased
+
+
+def class_score(head: Head, outputs: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+    """Evidence for one class per row, (n,): its logit. A single output is negated for the healthy class."""
+    if head.outputs == 1:
+        return torch.where(classes > 0, outputs[:, 0], -outputs[:, 0])
+    return outputs.gather(1, classes[:, None])[:, 0]

@@ -1,0 +1,24 @@
+"""From uint8 frames to the tensor that a network takes."""
+
+import numpy as np
+import torch
+
+from fundus_models.imaging.preprocessing import Preprocessing
+
+
+def as_images(frames: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """uint8 (n, h, w, 3) frames as float32 (n, 3, h, w) in 0..1 on the device, stored channels-last."""
+    tensor = torch.tensor(frames) if isinstance(frames, np.ndarray) else frames
+    if device.type == "cuda":
+        tensor = tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.permute(0, 3, 1, 2).float().div_(255)
+
+
+def normalise(images: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
+    """Images in 0..1, shape (n, 3, h, w), on the network's own scale."""
+    mean, std = images.new_tensor([preprocessing.mean, preprocessing.std])[..., None, None]
+    return (images - mean).div_(std)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,0 +1,128 @@
+"""What `bundle.json` holds: everything about a model but its weights. Nothing here imports torch."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from fundus_models.imaging.preprocessing import Preprocessing
+from fundus_models.regions import MARKABLE
+from fundus_models.settings import Settings
+
+ICDR_GRADES = ("no DR", "mild", "moderate", "severe", "proliferative")
+
+
+class TimmNetwork(Settings):
+    """A timm classifier."""
+
+    kind: Literal["timm"] = "timm"
+    backbone: str
+    hidden_units: PositiveInt | None = None
+    """The width of a ReLU6 layer between the pooled features and the outputs."""
+    options: dict[str, JsonValue] = {}
+    """Passed to `timm.create_model`."""
+
+
+GraderNetwork = TimmNetwork
+
+
+class Head(Settings):
+    """What a grader's outputs mean. Class 0 is the healthy one."""
+
+    kind: Literal["softmax", "binary", "multilabel", "regression", "ordinal"] = "softmax"
+    """`binary` is one logit. `regression` and `ordinal` are one number on the scale of the classes."""
+    classes: Annotated[tuple[str, ...], Field(min_length=2)] = ICDR_GRADES
+    label: str = "grade"
+    """The dataset label that the classes stand for. A multi-label head reads one label per class."""
+    positive_from: PositiveInt = 1
+    """With two classes, the lowest label that is positive: 1 for any DR, 2 for referable DR."""
+    cut_points: tuple[float, ...] | None = None
+    """Where a single output passes from one class to the next. By default halfway between them."""
+    spread: PositiveFloat = 0.25
+    """P(class > k) is sigmoid((output - cut point k) / spread), for `regression` and `ordinal`."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.kind == "binary" and len(self.classes) != 2:
+            raise ValueError("a binary head needs exactly two classes")
+        cuts = self.cut_points
+        if cuts and (len(cuts) != len(self.classes) - 1 or list(cuts) != sorted(cuts)):
+            raise ValueError(f"{len(self.classes)} classes need {len(self.classes) - 1} rising cut points")
+        return self
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.kind in ("softmax", "multilabel") else 1
+
+    def truth(self, grade: int | None, labels: Mapping[str, int]) -> int | tuple[int, ...] | None:
+        """A photograph's class, or a 0/1 flag per class for a multi-label head. None if unlabelled."""
+        if self.kind == "multilabel":
+            return tuple(labels[name] for name in self.classes) if set(self.classes) <= set(labels) else None
+        value = grade if self.label == "grade" else labels.get(self.label)
+        return int(value >= self.positive_from) if value is not None and len(self.classes) == 2 else value
+
+
+class UNet(Settings):
+    kind: Literal["unet"] = "unet"
+    encoder: str
+    """A timm name."""
+    decoder: Literal["plain", "separable", "subpixel"] = "plain"
+    """`separable` is the decision-criteria paper's. `subpixel` stops at half size, which halves the cost."""
+    channels: Annotated[tuple[PositiveInt, ...], Field(min_length=5, max_length=5)] = (256, 128, 64, 32, 16)
+    """The decoder's widths, coarsest first."""
+    kernels: Annotated[tuple[Literal[1, 3, 5], ...], Field(min_length=1)] = (1,)
+    """One output layer of each size, averaged. The six-field paper uses 1, 3 and 5."""
+    exclusive: bool = False
+    """A softmax over the regions and the background, rather than one sigmoid per region."""
+
+
+class SegmenterPart(Settings):
+    """One network of a segmenter, and the regions it marks."""
+
+    network: UNet
+    preprocessing: Preprocessing
+    regions: Annotated[tuple[str, ...], Field(min_length=1)]
+    thresholds: dict[str, float] = {}
+    """A region is where its probability reaches this, by default 0.5."""
+
+    @field_validator("regions")
+    @classmethod
+    def _known(cls, regions: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := sorted(set(regions) - set(MARKABLE)):
+            raise ValueError(f"unknown regions {unknown}; choose from {', '.join(MARKABLE)}")
+        return regions
+
+
+class _Bundle(Settings):
+    format_version: int = 1
+    name: str
+    training_photographs: tuple[str, ...] = ()
+    """Fingerprints of every photograph used to fit or choose the model."""
+
+
+class SegmenterSpec(_Bundle):
+    kind: Literal["segmenter"] = "segmenter"
+    parts: tuple[SegmenterPart, ...]
+
+    @property
+    def regions(self) -> tuple[str, ...]:
+        return tuple(region for part in self.parts for region in part.regions)
+
+    @property
+    def decode_size(self) -> int:
+        return max(part.preprocessing.size for part in self.parts)
+
+
+class GraderSpec(_Bundle):
+    kind: Literal["grader"] = "grader"
+    network: GraderNetwork
+    head: Head
+    preprocessing: Preprocessing
+    cam_layer: str | None = None
+    """The module whose output Grad-CAM weighs. By default the last one with a spatial grid."""
+    presegmenter: SegmenterSpec | None = None
+    """The segmenter whose lesions are painted on each photograph before it is graded."""
+
+    @property
+    def decode_size(self) -> int:
+        return max(self.preprocessing.size, self.presegmenter.decode_size if self.presegmenter else 0)
