@@ -1,7 +1,8 @@
 """What a dataset says about one photograph."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, Protocol
 
 import numpy as np
@@ -31,3 +32,21 @@ class ImageRecord:
     grade: int | None = None
     labels: Mapping[str, int] = field(default_factory=dict)
     masks: Mapping[str, MaskReference] = field(default_factory=dict)
+
+
+@dataclass
+class Dataset:
+    """Photographs, and plain sentences on whatever the user should know about how they were read."""
+
+    records: list[ImageRecord] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, subject: str, names: Collection[str]) -> None:
+        """Report `names`, if there are any, with their count and the first few."""
+        if names:
+            more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+            self.notes.append(f"{subject} ({len(names):,}): {', '.join(islice(names, 5))}{more}.")
+
+    def extend(self, other: "Dataset") -> None:
+        self.records += other.records
+        self.notes += other.notes

@@ -1,0 +1,123 @@
+"""Attach a user's own masks and point annotations to photographs."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from fundus_audit.datasets.files import entries, split_suffix, walk
+from fundus_audit.datasets.labels import IMAGE_HEADERS
+from fundus_audit.datasets.masks import Absent, MaskFile, Points
+from fundus_audit.datasets.names import NameIndex
+from fundus_audit.datasets.record import Dataset, MaskReference
+from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.tables import plain, read_table
+from fundus_models.errors import InputError, UnusablePhotograph
+from fundus_models.regions import LESIONS, MACULA_RADIUS, MARKABLE
+
+# In retina radii, of about 6.5 mm. A lesion's point stands for 0.13 mm, the largest microaneurysm, each way.
+_POINT_RADII = {"OD": 0.14, "MC": MACULA_RADIUS}
+_LESION_POINT_RADIUS = 0.02
+
+_OTHER_NAMES = {"hemorrhage": "HE", "exudate": "EX", "cottonwoolspot": "SE", "cws": "SE", "fovea": "MC"}
+_REGIONS = _OTHER_NAMES | {
+    plain(name).removesuffix("s"): region for region, title in MARKABLE.items() for name in (region, title)
+}
+_POINT_COLUMNS = {
+    "image": IMAGE_HEADERS,
+    "x": ("x coordinate",),
+    "y": ("y coordinate",),
+}
+
+Marks = dict[str, dict[int, MaskReference]]  # by region, then by the record's position
+
+
+def region_name(text: str) -> str | None:
+    """The region that `MA`, `ma` or `Microaneurysms` names."""
+    return _REGIONS.get(plain(text)) or _REGIONS.get(plain(text).removesuffix("s"))
+
+
+def attach_masks(dataset: Dataset, folder: Path, settings: DataSettings) -> None:
+    """Read `folder/<region>/<name>.png`, where the name is an id or a stem, perhaps ending `_<region>`."""
+    index = NameIndex(dataset.records, settings.split)
+    files: dict[str, dict[int, MaskFile]] = defaultdict(dict)
+    strangers, unmatched = [], []
+    for entry in entries(folder):
+        if not entry.is_dir():
+            continue
+        if not (region := region_name(entry.name)):
+            strangers.append(entry.name)
+            continue
+        for file in walk(entry.path):
+            name, suffix = split_suffix(Path(file).relative_to(entry).as_posix())
+            if not suffix:
+                continue
+            position = index.find(name, file.path)
+            if position is None and name.lower().endswith((f"_{region.lower()}", "_mask")):
+                position = index.find(name.rpartition("_")[0], file.path)
+            if position is None:
+                unmatched.append(f"{entry.name}/{name}")
+            elif (other := files[region].get(position)) is not None:
+                raise InputError(f"{other.path} and {file.path} are masks of one photograph. Remove one.")
+            else:
+                files[region][position] = MaskFile(file.path)
+    if not files:
+        raise InputError(
+            f"No mask under {folder} matches a photograph. Save each as REGION/NAME.png, where NAME is the "
+            f"photograph's and REGION is one of {', '.join(MARKABLE)}."
+        )
+    if not any(_has_marks(file) for by_position in files.values() for file in by_position.values()):
+        raise InputError(f"Every mask under {folder} is empty. Regions must be brighter than the background.")
+    dataset.note("Mask folders left out because they name no region", strangers)
+    dataset.note("Masks whose photograph is missing", unmatched)
+    _attach(dataset, {region: dict(marks) for region, marks in files.items()}, settings)
+
+
+def attach_points(dataset: Dataset, path: Path, settings: DataSettings) -> None:
+    """Read a table of image, x, y and region. A row with blank x and y says that the region is absent."""
+    index = NameIndex(dataset.records, settings.split)
+    points: dict[tuple[str, int], list[tuple[float, float]]] = {}
+    unmatched = []
+    for row in read_table(path, _POINT_COLUMNS | {"region": ("lesion", "lesion type", "type", "label")}):
+        if not (region := region_name(row["region"])):
+            raise row.error(f"{row['region']!r} is not a region. Use one of {', '.join(MARKABLE)}.")
+        if (position := index.find(row["image"], f"{path}, row {row.line}")) is None:
+            unmatched.append(row["image"])
+            continue
+        marked = points.setdefault((region, position), [])
+        if row["x"] or row["y"]:
+            marked.append((row.number("x"), row.number("y")))
+    if not points:
+        raise InputError(f"No row of {path} names a photograph of this dataset. Check --data and --points.")
+    if (everywhere := [point for marked in points.values() for point in marked]) and max(
+        map(max, everywhere)
+    ) <= 1:
+        raise InputError(f"Every point in {path} lies between 0 and 1. Give them in the photograph's pixels.")
+    marks: Marks = defaultdict(dict)
+    for (region, position), marked in points.items():
+        radius = _POINT_RADII.get(region, _LESION_POINT_RADIUS)
+        marks[region][position] = Points(tuple(marked), radius) if marked else Absent()
+    dataset.note(f"Photographs that {path.name} names but that are missing", dict.fromkeys(unmatched))
+    _attach(dataset, marks, settings)
+
+
+def _attach(dataset: Dataset, marks: Marks, settings: DataSettings) -> None:
+    for region, references in marks.items():
+        unmarked = []
+        for position, record in enumerate(dataset.records):
+            reference = references.get(position)
+            if reference is None and region not in record.masks:
+                if settings.unmarked == "absent" and region in LESIONS:
+                    reference = Absent()
+                elif settings.split in {None, record.split}:
+                    unmarked.append(record.image_id)
+            if reference is not None:
+                dataset.records[position] = replace(record, masks={**record.masks, region: reference})
+        remedy = "; if they have none, give --unmarked absent" if region in LESIONS else ""
+        dataset.note(f"Photographs counted as not annotated for {region}{remedy}", unmarked)
+
+
+def _has_marks(file: MaskFile) -> bool:
+    try:
+        return bool(file.marked().any())
+    except UnusablePhotograph:
+        return True  # It fails later with its own reason.

@@ -1,0 +1,1 @@
+"""One reader per dataset layout: a function from its folder to a Dataset."""

@@ -1,0 +1,96 @@
+"""The kinds of mask reference. Each reads as boolean (h, w) spanning the whole photograph."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from fundus_audit.datasets.record import MaskReference
+from fundus_models.errors import UnusablePhotograph
+from fundus_models.imaging.geometry import Circle
+
+
+@dataclass(frozen=True, slots=True)
+class Absent:
+    """The annotator looked and found none."""
+
+    def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
+        return np.zeros((1, 1), bool)
+
+
+@dataclass(frozen=True, slots=True)
+class MaskFile:
+    """A picture whose bright pixels are the region, in any colour, palette or bit depth.
+
+    `level` is the least value that counts. By default it follows from the picture's brightest value.
+    """
+
+    path: str
+    level: int | None = None
+    inverted: bool = False
+
+    def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
+        mask, name = self.marked(), "/".join(Path(self.path).parts[-2:])
+        (height, width), (source_width, source_height) = mask.shape, source_size
+        if abs(width * source_height / source_width - height) > max(1, 0.01 * height) and mask.any():
+            raise UnusablePhotograph(
+                f"mask {name} is {width}x{height}, another shape than the photograph's "
+                f"{source_width}x{source_height}: it was drawn on a different crop"
+            )
+        if np.count_nonzero(mask) > mask.size / 2:
+            raise UnusablePhotograph(f"mask {name} covers most of the frame: is it inverted?")
+        return mask
+
+    def marked(self) -> np.ndarray:
+        """The mask, unchecked against its photograph."""
+        try:
+            with Image.open(self.path) as image:
+                values = _brightness(image)
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            raise UnusablePhotograph(f"mask {Path(self.path).name} cannot be read: {error}") from error
+        if self.level is not None:
+            return values < self.level if self.inverted else values >= self.level
+        # Small values number the lesions. Large ones are paint, with soft or JPEG-speckled edges.
+        peak = values.max().item()
+        return values > (peak // 2 if peak >= 64 else 0)
+
+
+def _brightness(image: Image.Image) -> np.ndarray:
+    if image.mode in {"RGB", "RGBA", "LA", "CMYK"}:
+        *colours, alpha = cv2.split(np.asarray(image.convert("RGBA")))
+        return np.minimum(np.maximum.reduce(colours), alpha)
+    return np.asarray(image)
+
+
+@dataclass(frozen=True, slots=True)
+class Points:
+    """A disc of `radius`, in retina radii, around each (x, y) point in source pixels.
+
+    `size` is that of the photograph they were marked on, where copies of it may have been resized.
+    """
+
+    points: tuple[tuple[float, float], ...]
+    radius: float
+    size: tuple[int, int] | None = None
+
+    def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
+        width, height = self.size or source_size
+        radius = max(1, self.radius * circle.radius * width / source_size[0])
+        mask = np.zeros((height, width), np.uint8)
+        for x, y in self.points:
+            if not (0 <= x <= width and 0 <= y <= height):
+                raise UnusablePhotograph(
+                    f"point ({x:g}, {y:g}) is outside the {width}x{height} photograph: "
+                    "are x and y swapped, or at another scale?"
+                )
+            cv2.circle(
+                mask, (round(16 * x - 8), round(16 * y - 8)), round(16 * radius), 1, cv2.FILLED, shift=4
+            )
+        return mask.view(bool)
+
+
+def file_or_absent(path: str | None, level: int | None = None, inverted: bool = False) -> MaskReference:
+    """For datasets in which no file means no lesion."""
+    return MaskFile(path, level, inverted) if path else Absent()
