@@ -54,7 +54,7 @@ def read_dataset(settings: DataSettings) -> Dataset:
         rows = read_labels(labels, settings.grade_column)
         if not attach_labels(dataset, rows, settings.split):
             raise InputError(
-                f"No row of {labels} names a photograph under {root}: it has {[r['image'] for r in rows[:2]]}, "
+                f"No row of {labels} names a photograph under {root}: it has {rows[0]['image']!r}, "
                 f"and the first file is {Path(dataset.records[0].path).name}. Check --labels and --data."
             )
     if settings.splits:
