@@ -1,0 +1,12 @@
+"""HiResCAM (Draelos and Carin 2020): the sum over channels k of dy/dA_k * A_k, cell by cell.
+
+y is the target and A the CAM layer's output. Negative cells are evidence against the target.
+"""
+
+from fundus_models.attribution.batch import Batch
+from fundus_models.attribution.heatmap import Heatmap
+from fundus_models.attribution.settings import CAM_LAYER
+
+
+def explain(batch: Batch) -> list[Heatmap]:
+    return batch.heatmaps((batch.cam_gradient * batch.activations[CAM_LAYER]).sum(1))
