@@ -24,7 +24,7 @@ _LOOKS = {
     "HE": ((0.78, 0.50, 0.62), 0.0035),
     "MA": ((0.78, 0.48, 0.60), 0.0016),
     "SE": ((1.08, 1.62, 1.95), 0.0070),
-    "EX": ((1.15, 1.95, 1.30), 0.0016),
+    "EX": ((1.2, 1.85, 1.35), 0.0016),
 }
 # How many MA, HE, EX clusters and SE each ICDR grade gets. Severe is over 20 haemorrhages a quadrant.
 _COUNTS = {
@@ -75,7 +75,7 @@ def generate_eye(rng: np.random.Generator, grade: int, size: int, left: bool = T
 
     light = (1 + 0.05 * _smooth_noise(rng, 4, size)) * (1 - rng.uniform(0.15, 0.5) * radii**2)
     light *= np.clip((1 - radii) * _FIELD * size + 0.5, 0, 1)
-    tint = rng.uniform((0.82, 0.95, 0.45), (0.98, 1.2, 0.85)) * rng.uniform(0.8, 1.05)
+    tint = rng.uniform((0.94, 0.88, 0.45), (1, 1.02, 0.85)) * rng.uniform(0.75, 1)
     pixels += rng.standard_normal((size, size, 1), np.float32)
     pixels *= light[..., None] * tint.astype(np.float32)
     return GeneratedEye(pixels.clip(0, 255).astype(np.uint8), masks)
@@ -83,7 +83,9 @@ def generate_eye(rng: np.random.Generator, grade: int, size: int, left: bool = T
 
 @cache
 def _original(size: int) -> np.ndarray:
-    return cv2.resize(skimage.data.retina(), (size, size), interpolation=cv2.INTER_AREA)
+    """With its mid-tones made more orange, as most cameras render them."""
+    pixels = cv2.resize(skimage.data.retina(), (size, size), interpolation=cv2.INTER_AREA)
+    return (255 * (pixels / 255) ** (1.15, 0.88, 1)).astype(np.uint8)
 
 
 def _smooth_noise(rng: np.random.Generator, cells: int, size: int) -> np.ndarray:

@@ -12,8 +12,8 @@ from platformdirs import user_cache_path
 from fundus_audit.datasets import generated
 from fundus_models.errors import InputError
 
-# The grades of one patient's two eyes, in turn. Any five patients in a row have every grade twice.
-_PATIENTS = ((0, 0), (2, 3), (1, 2), (4, 3), (1, 4))
+# The grades of one patient's two eyes, in turn. Both default splits get every grade.
+_PATIENTS = ((0, 0), (2, 3), (0, 1), (4, 3), (1, 2))
 
 
 def write_sample(folder: Path, count: int = 20, seed: int = 0, size: int = 1024) -> Path:
@@ -48,6 +48,6 @@ def cached_sample() -> Path:
                     written.rename(folder)
         except OSError as error:
             raise InputError(
-                f"Cannot write the sample to {folder}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
+                f"Cannot write the sample to {folder}: {error.strerror}. Set XDG_CACHE_HOME elsewhere."
             ) from error
     return folder
