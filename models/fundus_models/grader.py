@@ -9,9 +9,12 @@ from torch import nn
 
 from fundus_models.bundle import ModelBundle
 from fundus_models.imaging.photograph import Photograph
+from fundus_models.imaging.preprocessing import Preprocessing
+from fundus_models.imaging.presegmentation import PAINT, paint_lesions
 from fundus_models.networks.graders import build_grader
 from fundus_models.networks.inputs import as_images, normalise
 from fundus_models.networks.weights import dump_weights, load_weights
+from fundus_models.segmenter import Segmenter
 from fundus_models.specs import GraderSpec
 
 
@@ -21,11 +24,13 @@ class Grader:
 
     spec: GraderSpec
     network: nn.Module
+    presegmenter: Segmenter | None = None
 
     @classmethod
     def load(cls, bundle: ModelBundle, device: torch.device | str = "cpu") -> Self:
         spec = bundle.grader
-        grader = cls(spec, build_grader(spec.network, spec.head.outputs))
+        presegmenter = Segmenter.untrained(spec.presegmenter) if spec.presegmenter else None
+        grader = cls(spec, build_grader(spec.network, spec.head.outputs), presegmenter)
         load_weights(grader._modules(), bundle.weights)
         grader._modules().to(device).eval()
         return grader
@@ -39,11 +44,22 @@ class Grader:
 
     def frame(self, photograph: Photograph) -> np.ndarray:
         """uint8 (size, size, 3), in the frame of `spec.preprocessing.geometry(photograph)`."""
-        return self.spec.preprocessing.frame(photograph)
+        return grading_frame(photograph, self.spec.preprocessing, self.presegmenter)
 
     def inputs(self, frames: np.ndarray) -> torch.Tensor:
         """uint8 (n, size, size, 3) frames as the network's float32 (n, 3, size, size) input."""
         return normalise(as_images(frames, self.device), self.spec.preprocessing)
 
     def _modules(self) -> nn.Module:
-        return nn.ModuleDict({"grader": self.network})
+        painter = {"presegmenter": self.presegmenter.networks} if self.presegmenter else {}
+        return nn.ModuleDict({"grader": self.network, **painter})
+
+
+def grading_frame(
+    photograph: Photograph, preprocessing: Preprocessing, presegmenter: Segmenter | None
+) -> np.ndarray:
+    """What a grader sees, in training and afterwards: uint8 (size, size, 3)."""
+    frame = preprocessing.frame(photograph)
+    if presegmenter is None:
+        return frame
+    return paint_lesions(frame, preprocessing.geometry(photograph), presegmenter.masks(photograph, PAINT))

@@ -66,8 +66,8 @@ class UNet(Settings):
     kind: Literal["unet"] = "unet"
     encoder: str
     """A timm name."""
-    decoder: Literal["plain", "separable", "subpixel"] = "plain"
-    """`separable` is the decision-criteria paper's. `subpixel` stops at half size, which halves the cost."""
+    decoder: Literal["plain", "separable", "light"] = "plain"
+    """`separable` is the decision-criteria paper's. `light` adds skips and stops at half size."""
     channels: Annotated[tuple[PositiveInt, ...], Field(min_length=5, max_length=5)] = (256, 128, 64, 32, 16)
     """The decoder's widths, coarsest first."""
     kernels: Annotated[tuple[Literal[1, 3, 5], ...], Field(min_length=1)] = (1,)
@@ -111,6 +111,9 @@ class SegmenterSpec(_Bundle):
     @property
     def decode_size(self) -> int:
         return max(part.preprocessing.size for part in self.parts)
+
+    def threshold(self, region: str) -> float:
+        return next(part.thresholds.get(region, 0.5) for part in self.parts if region in part.regions)
 
 
 class GraderSpec(_Bundle):

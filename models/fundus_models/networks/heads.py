@@ -6,12 +6,15 @@ from torch.nn import functional
 from fundus_models.specs import Head
 
 
+def cut_points(head: Head) -> tuple[float, ...]:
+    """For a head with one output: where it passes from each class to the next."""
+    halfway = tuple(k + 0.5 for k in range(len(head.classes) - 1))
+    return head.cut_points or ((0.0,) if head.kind == "binary" else halfway)
+
+
 def exceedance_logits(head: Head, outputs: torch.Tensor) -> torch.Tensor:
     """For a head with one output: the log-odds (n, classes - 1) that the class is above 0, 1, ..."""
-    if head.kind == "binary":
-        return outputs - (head.cut_points or (0,))[0]
-    cuts = head.cut_points or [k + 0.5 for k in range(len(head.classes) - 1)]
-    return (outputs - outputs.new_tensor(cuts)) / head.spread
+    return (outputs - outputs.new_tensor(cut_points(head))) / (1 if head.kind == "binary" else head.spread)
 
 
 def probabilities(head: Head, outputs: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,116 @@
+"""How one network is trained. Nothing here imports torch."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from fundus_models.imaging.preprocessing import Preprocessing
+from fundus_models.settings import Settings
+from fundus_models.specs import GraderNetwork, Head, SegmenterPart
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Augmentation(Settings):
+    """The largest random change of each kind. A factor f draws from 1 / (1 + f) to 1 + f."""
+
+    flip: bool = True
+    rotation: NonNegativeFloat = 0
+    """Degrees either way."""
+    shift: Share = 0
+    scale: NonNegativeFloat = 0
+    perspective: Share = 0
+    brightness: NonNegativeFloat = 0
+    contrast: NonNegativeFloat = 0
+    saturation: NonNegativeFloat = 0
+    colour: NonNegativeFloat = 0
+    """A separate gain for each channel."""
+    gamma: NonNegativeFloat = 0
+    lighting: NonNegativeFloat = 0
+    """A gain that varies smoothly across the frame."""
+    flare: Share = 0
+    """The share of draws given a soft bright arc, like the reflection at the edge of a small pupil."""
+    blur: NonNegativeFloat = 0
+    """Gaussian sigma in pixels, for half of the draws."""
+    noise: NonNegativeFloat = 0
+    """Standard deviation in grey levels, for half of the draws."""
+
+
+class Stage(Settings):
+    epochs: PositiveInt
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0
+    """Decoupled, as in AdamW. Zero gives Adam."""
+    backbone_rate: Share = 1
+    """The pretrained layers' share of the learning rate. Zero freezes them, with their norm statistics."""
+
+
+class Schedule(Settings):
+    stages: Annotated[tuple[Stage, ...], Field(min_length=1)]
+    batch_size: Annotated[int, Field(ge=2)] = 16
+    """Over all workers together."""
+    decay: Literal["constant", "cosine", "plateau"] = "cosine"
+    plateau_patience: PositiveInt = 20
+    plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.8
+    patience: PositiveInt | None = None
+    """End a stage after this many epochs with no better validation score."""
+    averaging: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Validate and keep a moving average of the weights, with this decay per step."""
+    validate_every: PositiveInt = 1
+
+
+class Training(Settings):
+    """What graders and segmenters have in common."""
+
+    schedule: Schedule
+    augmentation: Augmentation = Augmentation()
+    pretrained: bool | str = True
+    """True for the backbone's weights from the model hub, false for random ones, or a local file."""
+    label_smoothing: Share = 0
+    seed: Annotated[int, Field(ge=0)] = 0
+
+
+class GraderTraining(Training):
+    network: GraderNetwork
+    head: Head = Head()
+    preprocessing: Preprocessing
+    monitor: Literal["qwk", "accuracy", "macro_f1", "auc", "loss"] = "qwk"
+    """The validation measure that chooses the epoch."""
+    per_class: PositiveInt | None = None
+    """Draw this many photographs of each class an epoch, rather than each photograph once."""
+    fit_cut_points: bool = False
+    """Move a single-output head's cut points to the best validation kappa."""
+
+    @model_validator(mode="after")
+    def _suits_head(self) -> Self:
+        if self.fit_cut_points and self.head.outputs != 1:
+            raise ValueError(f"a {self.head.kind} head has no cut points; use regression or ordinal")
+        if self.head.kind == "multilabel" and (self.per_class or self.monitor == "qwk"):
+            raise ValueError("a multi-label head takes no per_class, and must monitor macro_f1, auc or loss")
+        return self
+
+
+class SegmenterTraining(SegmenterPart, Training):
+    patch: PositiveInt | None = None
+    """The side of a training patch. By default the whole frame."""
+    patches_per_epoch: PositiveInt | None = None
+    """Draw this many at random. By default each frame is cut into a grid, and each cell is used once."""
+    on_region: Share = 0.7
+    """The share of random patches placed on a marked region, each region being as likely as another."""
+    dice_weight: NonNegativeFloat = 0
+    """The weight of a Dice loss beside the cross-entropy."""
+    fit_thresholds: bool = True
+    """Set each region's threshold to the best validation Dice."""
+
+    @field_validator("patch")
+    @classmethod
+    def _fits_network(cls, patch: int | None) -> int | None:
+        if patch and patch % 32:
+            raise ValueError("must be a multiple of 32")
+        return patch
+
+    @model_validator(mode="after")
+    def _fits_frame(self) -> Self:
+        if self.preprocessing.size % 32 or (self.patch or 0) > self.preprocessing.size:
+            raise ValueError("preprocessing.size must be a multiple of 32, and no smaller than the patch")
+        return self

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from fundus_audit.commands.flags import DataFlags, ResourceFlags
+from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.resources import Resources
+from fundus_audit.runs.folder import lasting_path
+from fundus_audit.training.recipe import load_recipe
+
+
+def train(
+    recipe: str,
+    *,
+    out: Path,
+    changes: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    data: DataFlags = DataSettings(),
+    resources: ResourceFlags = Resources(),
+) -> None:
+    """Train a grader or a segmenter from a recipe. Running the same command again resumes.
+
+    Parameters
+    ----------
+    recipe
+        A shipped recipe's name, or a YAML file.
+    out
+        The run's folder. The model is written to OUT/bundle.
+    changes
+        Change one setting of the recipe, as in schedule.batch_size=32. May be repeated.
+    """
+    settings = load_recipe(recipe, changes)
+    from fundus_audit.training.job import train as run
+
+    out = lasting_path(out)
+    for network, measures in run(settings, data, resources, out)["chosen"].items():
+        print(f"{network}, on validation data: " + ", ".join(f"{k} {v:.3g}" for k, v in measures.items()))
+    print(f"Model: {out / 'bundle'}")

@@ -1,0 +1,15 @@
+"""What the connected cluster can give."""
+
+import os
+
+import ray
+
+from fundus_audit.resources import Resources, WorkerPlan
+
+
+def plan_workers(resources: Resources, training: bool = False) -> WorkerPlan:
+    """cluster.yaml sets FUNDUS_AUDIT_AUTOSCALING, since there a request may wait for machines to start."""
+    total = ray.cluster_resources()
+    largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+    can_grow = bool(os.environ.get("FUNDUS_AUDIT_AUTOSCALING"))
+    return resources.plan(total.get("CPU", 0), total.get("GPU", 0), largest, can_grow, training)

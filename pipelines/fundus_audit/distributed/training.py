@@ -1,0 +1,95 @@
+"""Run the training loop on Ray Train."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import ray
+import ray.train
+import torch
+from ray.train.torch import TorchTrainer, get_device
+
+from fundus_audit.resources import WorkerPlan
+from fundus_models.errors import InputError
+from fundus_models.networks.weights import load_weights
+from fundus_models.training.loop import Fit, Task
+
+STATE = "state.pt"
+
+
+def train_on_cluster(
+    task: Task,
+    start: bytes,
+    plan: WorkerPlan,
+    checkpoints: Path,
+    on_epoch: Callable[[dict[str, float]], None],
+    callbacks: Sequence[ray.train.UserCallback] = (),
+) -> dict[str, Any]:
+    """Train from the weights `start`, or carry on from `checkpoints`. Returns the best epoch, as `Fit` does.
+
+    `on_epoch` runs in Ray Train's controller process, not in this one.
+    """
+    logging.getLogger("ray.train").setLevel(logging.WARNING)
+    trainer = TorchTrainer(
+        _train_worker,
+        train_loop_config={"job": ray.put((task, start)), "plan": plan},
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=plan.workers,
+            use_gpu=plan.gpus > 0,
+            resources_per_worker={"CPU": plan.threads} | ({"GPU": plan.gpus} if plan.gpus else {}),
+        ),
+        run_config=ray.train.RunConfig(
+            name=checkpoints.name,
+            storage_path=str(checkpoints.parent),
+            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+            failure_config=ray.train.FailureConfig(max_failures=3),
+            callbacks=[_EachEpoch(on_epoch), *callbacks],
+        ),
+    )
+    result = trainer.fit()
+    if "stopped" in result.metrics:
+        raise InputError(result.metrics["stopped"])
+    return _read_state(result.checkpoint)["progress"]["best"]
+
+
+def _train_worker(config: dict[str, Any]) -> None:
+    plan: WorkerPlan = config["plan"]
+    task, start = ray.get(config["job"])
+    torch.set_num_threads(plan.threads)
+    torch.backends.cudnn.benchmark = True
+    cv2.setNumThreads(1)
+    network = task.build(pretrained=False)
+    load_weights(network, start)
+    fit = Fit(task, network, get_device(), loaders=plan.threads if plan.gpus else 0)
+    if checkpoint := ray.train.get_checkpoint():
+        fit.resume(_read_state(checkpoint))
+    try:
+        for measures in fit.epochs():
+            _report(fit, measures)
+    except InputError as error:
+        # Raising would make Ray Train retry something that cannot succeed.
+        _report(fit, {"stopped": str(error)})
+
+
+def _report(fit: Fit, measures: dict[str, Any]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        if fit.rank == 0:
+            torch.save(fit.state(), Path(folder, STATE))
+        ray.train.report(measures, ray.train.Checkpoint.from_directory(folder) if fit.rank == 0 else None)
+
+
+def _read_state(checkpoint: ray.train.Checkpoint) -> dict[str, Any]:
+    with checkpoint.as_directory() as folder:
+        return torch.load(Path(folder, STATE), map_location="cpu", weights_only=True)
+
+
+class _EachEpoch(ray.train.UserCallback):
+    def __init__(self, on_epoch: Callable[[dict[str, float]], None]) -> None:
+        self.on_epoch = on_epoch
+
+    def after_report(self, run_context: object, metrics: list[dict], checkpoint: object) -> None:
+        if "epoch" in metrics[0]:
+            self.on_epoch(metrics[0])

@@ -1,0 +1,48 @@
+"""How many workers a job gets, and what each one holds."""
+
+from dataclasses import dataclass
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from fundus_models.errors import InputError
+from fundus_models.settings import Settings
+
+
+@dataclass(frozen=True)
+class WorkerPlan:
+    workers: int
+    gpus: float
+    threads: int
+    """Both per worker."""
+
+
+class Resources(Settings):
+    workers: PositiveInt | None = None
+    """By default one per GPU. Without GPUs, one per core for inference and one in all for training."""
+    gpus_per_worker: NonNegativeFloat | None = None
+    """By default 1 if there is a GPU. A fraction shares a GPU; 0 uses none."""
+    threads: PositiveInt | None = None
+    """CPU cores per worker. By default the cores are shared out."""
+
+    def plan(self, cpus: float, gpus: float, node_cpus: float, can_grow: bool, training: bool) -> WorkerPlan:
+        """Fit the request to a cluster that has `cpus` and `gpus` now, and `node_cpus` on its largest node."""
+        each = float(gpus > 0) if self.gpus_per_worker is None else self.gpus_per_worker
+        if each > 1:
+            raise InputError("A worker uses at most one GPU. Lower --gpus-per-worker and raise --workers.")
+        if each:
+            workers = self.workers or max(1, int(gpus / each))
+            # In inference the other cores decode; in training a worker's own cores augment.
+            threads = self.threads or (max(1, min(8, int(cpus / workers) - 1)) if training else 1)
+        else:
+            workers = self.workers or (1 if training else max(1, int(cpus) // (self.threads or 1)))
+            threads = self.threads or max(1, int(min(cpus / workers, node_cpus)))
+        if not can_grow and workers * each > gpus + 1e-6:
+            raise InputError(
+                f"{workers} workers need {workers * each:g} GPUs, but there are {gpus:g}. "
+                "Lower --workers, or run on CPUs with --gpus-per-worker 0."
+            )
+        if not can_grow and (workers * threads > cpus or threads > node_cpus):
+            raise InputError(
+                f"{workers} workers of {threads} cores do not fit in {cpus:g} cores. Lower --workers or --threads."
+            )
+        return WorkerPlan(workers, each, threads)

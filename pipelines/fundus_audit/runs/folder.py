@@ -1,0 +1,104 @@
+"""The folder that records a run."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from fundus_audit.runs.files import flatten, written_whole
+from fundus_models.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        try:
+            record = json.loads((self.path / "run.json").read_bytes())
+        except OSError as error:
+            raise InputError(f"{self.path} holds no run. Give a folder that was a job's --out.") from error
+        if (version := record["format_version"]) > FORMAT_VERSION:
+            raise InputError(f"{self.path} has run format {version}. Upgrade fundus-audit to open it.")
+        return record
+
+    @property
+    def command(self) -> str:
+        return self._record["command"]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Everything that changes the run's numbers."""
+        return self._record["settings"]
+
+    def table(self, name: str, **options: Any) -> "pd.DataFrame":
+        """Options go to `pandas.read_parquet`."""
+        import pandas as pd
+
+        path = self.path / f"{name}.parquet"
+        if not path.exists():
+            raise InputError(
+                f"{path} is missing. If the run stopped early, run its command again to finish it."
+            )
+        return pd.read_parquet(path, **options)
+
+
+@contextmanager
+def claim_run(out: Path, command: str, settings: Mapping[str, Any]) -> Iterator[RunFolder]:
+    """Start a run in `out`, or carry on with the same one. Another run, or a second job, is refused."""
+    run = RunFolder(out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(out / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise InputError(f"Another job is writing to {out}. Wait for it, or choose another --out.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from error
+    with lock:
+        record = {"format_version": FORMAT_VERSION, "command": command, "settings": settings}
+        if (out / "run.json").exists():
+            _refuse_changes(run, command, json.loads(json.dumps(settings)))
+        elif any(not entry.name.startswith(".") for entry in out.glob("*") if entry.suffix != ".log"):
+            raise InputError(f"{out} holds files that are not a run's. Choose a new or empty --out.")
+        else:
+            with written_whole(out / "run.json") as path:
+                path.write_text(json.dumps(record, indent=1))
+        yield run
+
+
+def _refuse_changes(run: RunFolder, command: str, settings: Mapping[str, Any]) -> None:
+    if run.command != command:
+        raise InputError(f"{run.path} holds a run of `{run.command}`. Choose another --out.")
+    before, now = flatten(run.settings), flatten(settings)
+    changes = [
+        f"\n  {key}: was {before.get(key, 'not set')}, now {now.get(key, 'not set')}"
+        for key in before | now
+        if before.get(key) != now.get(key)
+    ]
+    if changes:
+        raise InputError(
+            f"{run.path} holds a run with other settings:{''.join(changes)}\n"
+            "Restore them to resume it, or choose another --out."
+        )
+
+
+def lasting_path(out: Path) -> Path:
+    """`out` made absolute. Under `ray job submit --working-dir`, a relative one goes under ~/fundus-audit.
+
+    There the current folder is a temporary copy, which Ray deletes.
+    """
+    out = out.expanduser()
+    if not out.is_absolute() and "working_dir_files" in Path.cwd().parts:
+        out = Path.home() / "fundus-audit" / out
+    return out.resolve()

@@ -1,0 +1,154 @@
+"""Index runs in MLflow. The run folder is the record, so a tracking fault never stops a job."""
+
+import json
+import logging
+import math
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from fundus_audit.runs.files import flatten
+from fundus_models.errors import InputError
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# MLflow reads these when it is imported. By default it reports usage, and retries a dead server for minutes.
+PRIVATE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+os.environ.update(PRIVATE)
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+
+
+def tracking_uri(runs: Path) -> str:
+    """MLFLOW_TRACKING_URI, or mlflow.db in the folder `runs`. Always absolute, as workers run elsewhere."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if not uri:
+        return f"sqlite:///{quote(str(runs.resolve()))}/mlflow.db"
+    if uri.startswith("sqlite:///"):
+        return f"sqlite:///{Path(uri.removeprefix('sqlite:///')).resolve()}"
+    return uri
+
+
+@dataclass(frozen=True)
+class Tracker:
+    """One MLflow run. It pickles, so another process can log to the same run."""
+
+    uri: str
+    run_id: str | None = None
+
+    @classmethod
+    def start(
+        cls, out: Path, experiment: str, parameters: Mapping[str, Any], parent: "Tracker | None" = None
+    ) -> Self:
+        """Open the run for the folder `out`, continuing the one it already has."""
+        uri = parent.uri if parent else tracking_uri(out.resolve().parent)
+        link = out / "mlflow.json"
+        with _never_fatal(uri):
+            from mlflow.entities import Param
+
+            client, experiment_id = _open_experiment(uri, experiment, out.resolve().parent)
+            run_id = json.loads(link.read_bytes())["run_id"] if link.exists() else ""
+            same = f"attributes.run_id = '{re.sub('[^0-9a-f]', '', run_id)}'"
+            if not (run_id and client.search_runs([experiment_id], same)):
+                tags = {"folder": str(out.resolve())} | (
+                    {"mlflow.parentRunId": parent.run_id} if parent else {}
+                )
+                run_id = client.create_run(experiment_id, run_name=out.resolve().name, tags=tags).info.run_id
+                link.write_text(json.dumps({"run_id": run_id}))
+                named = [Param(_safe(key), str(value)[:6000]) for key, value in flatten(parameters).items()]
+                client.log_batch(run_id, params=named)
+            client.update_run(run_id, status="RUNNING")
+            return cls(uri, run_id)
+        return cls(uri)
+
+    def metrics(self, values: Mapping[str, float | None], step: int = 0) -> None:
+        """Undefined values are left out."""
+        if self.run_id:
+            with _never_fatal(self.uri):
+                from mlflow.entities import Metric
+
+                now = int(time.time() * 1000)
+                defined = {
+                    key: value for key, value in values.items() if value is not None and math.isfinite(value)
+                }
+                batch = [Metric(_safe(key), float(value), now, step) for key, value in defined.items()]
+                _client(self.uri).log_batch(self.run_id, metrics=batch)
+
+    def artifacts(self, *paths: Path) -> None:
+        """Files or folders, each under its own name."""
+        if self.run_id:
+            with _never_fatal(self.uri):
+                for path in paths:
+                    _client(self.uri).log_artifact(self.run_id, str(path))
+
+    def finish(self, status: str = "FINISHED") -> None:
+        if self.run_id:
+            with _never_fatal(self.uri):
+                _client(self.uri).set_terminated(self.run_id, status)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self.finish("FINISHED" if kind is None else "KILLED" if kind is KeyboardInterrupt else "FAILED")
+
+
+def download_model(model: str, runs: Path, into: Path) -> Path:
+    """Fetch the bundle folder that a `models:/NAME@ALIAS` or `models:/NAME/VERSION` URI names."""
+    import mlflow
+
+    uri = tracking_uri(runs)
+    try:
+        return Path(
+            mlflow.artifacts.download_artifacts(model, dst_path=str(into), tracking_uri=uri, registry_uri=uri)
+        )
+    except mlflow.MlflowException as error:
+        raise InputError(
+            f"Cannot fetch {model}: {error.message} Check the name, and set MLFLOW_TRACKING_URI if it was "
+            f"not registered beside {runs}."
+        ) from error
+
+
+def _client(uri: str) -> "MlflowClient":
+    from mlflow import MlflowClient
+
+    return MlflowClient(uri, uri)
+
+
+def _open_experiment(uri: str, name: str, runs: Path) -> tuple["MlflowClient", str]:
+    # Two processes that create one SQLite store at the same moment can both crash.
+    with FileLock(runs / ".mlflow.lock"):
+        client = _client(uri)
+        if experiment := client.get_experiment_by_name(name):
+            return client, experiment.experiment_id
+        # Without a server, MLflow would put artifacts under whichever folder this process runs in.
+        location = (runs / "mlflow-artifacts" / name).as_uri() if uri.startswith("sqlite") else None
+        return client, client.create_experiment(name, location)
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", name)
+
+
+@contextmanager
+def _never_fatal(uri: str) -> Iterator[None]:
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    try:
+        yield
+    except Exception as error:
+        host = re.sub(r"//[^/@]*@", "//", uri)
+        print(
+            f"Could not log to MLflow at {host} ({type(error).__name__}). The results are unaffected; "
+            "run the same command again to log them.",
+            file=sys.stderr,
+        )
