@@ -26,18 +26,19 @@ def fingerprint(photograph: Photograph) -> str:
     """172 characters of text."""
     side = _CELLS * _SAMPLES
     x, y, radius = np.multiply(photograph.circle, photograph.pixels.shape[1] / photograph.source_size[0])
-    step = 2 * _REACH * radius / side
-    start = step / 2 - _REACH * radius - 0.5
+    reach = _REACH * radius * np.minimum(1, (photograph.aspect, 1 / photograph.aspect))
+    step = 2 * reach / side
+    start = step / 2 - reach - 0.5
     centre = cv2.warpAffine(
         photograph.pixels,
-        np.array([[step, 0, x + start], [0, step, y + start]]),
+        np.array([[step[0], 0, x + start[0]], [0, step[1], y + start[1]]]),
         (side, side),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,
     )
     grey = centre.astype(np.float32) @ np.array([0.3, 0.59, 0.11], np.float32)  # JPEG keeps this best
     cells = cv2.resize(grey, (_CELLS, _CELLS), interpolation=cv2.INTER_AREA)
-    detail = cv2.GaussianBlur(cells, (0, 0), 0.6) - cv2.GaussianBlur(cells, (0, 0), 1.5)
+    detail = cv2.GaussianBlur(cells, (0, 0), 0.8) - cv2.GaussianBlur(cells, (0, 0), 1.8)
     # Without evening out the contrast, the optic disc, which every eye has, would decide most bits.
     energy = cv2.GaussianBlur(detail**2, (0, 0), 2)
     pattern = detail / np.sqrt(energy + 0.3 * np.median(energy) + 1e-6)

@@ -3,20 +3,23 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
-from fundus_models.errors import UnusablePhotograph
+from fundus_models.imaging.decode import decode
 from fundus_models.imaging.geometry import Circle, Crop, Geometry
-from fundus_models.imaging.retina import fit_retina
+from fundus_models.imaging.retina import fit_outline
 
 
 @dataclass(frozen=True)
 class Photograph:
-    """`pixels` is uint8 RGB (h, w, 3) and spans the whole source, often at less than `source_size`."""
+    """`pixels` is uint8 RGB (h, w, 3) and spans the whole source, often at less than `source_size`.
+
+    `aspect` is the retina's width over its height. Where it is not 1, `circle` encloses an ellipse.
+    """
 
     pixels: np.ndarray
     source_size: tuple[int, int]
     circle: Circle
+    aspect: float = 1.0
 
     def geometry(self, size: int, crop: Crop = "retina") -> Geometry:
         return Geometry.square(self.source_size, self.circle, size, crop)
@@ -24,12 +27,9 @@ class Photograph:
 
 def load_photograph(path: str, at_least: int | None = None) -> Photograph:
     """Decode with enough detail for a frame of `at_least` pixels a side; by default at full size."""
-    try:
-        with Image.open(path) as image:
-            source_size = image.size
-            if at_least:
-                image.draft("RGB", (at_least, at_least))
-            pixels = np.asarray(image.convert("RGB"))
-    except OSError as error:
-        raise UnusablePhotograph(f"cannot be decoded: {error}") from error
-    return Photograph(pixels, source_size, fit_retina(pixels, source_size))
+    pixels, source_size = decode(path, at_least)
+    circle, aspect = fit_outline(pixels, source_size)
+    scale = pixels.shape[1] / source_size[0]
+    if at_least and scale < 1 and 2 * circle.radius * scale < 0.9 * at_least:  # a small retina in its frame
+        pixels, _ = decode(path, round(at_least * min(source_size) / (2 * circle.radius)))
+    return Photograph(pixels, source_size, circle, aspect)

@@ -1,4 +1,10 @@
-"""Find the retina's outline."""
+"""Find the retina's outline.
+
+The edge of the lit field is traced on a thumbnail and fitted by consensus, so that a notch, a clipped
+top, a shadow or a caption cannot pull it. The fit is then refined on the decoded pixels.
+"""
+
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -6,18 +12,153 @@ import numpy as np
 from fundus_models.errors import UnusablePhotograph
 from fundus_models.imaging.geometry import Circle
 
+_THUMBNAIL = 200  # pixels on the short side
+_SMALLEST = 16  # pixels on the short side
+_DARKEST = 12  # grey levels between the surround and the brightest twentieth of the retina
+_TOLERANCE = 1.2  # thumbnail pixels
+_GOOD_SUPPORT = 0.75
+
+# Each row picks points spread around the edge, at irregular spacings, as shares of its length.
+_TRIALS = (np.arange(48)[:, None] * 0.618 + np.linspace(0.08, 0.26, 48)[:, None] * np.arange(4)) % 1
+_ANGLES = np.linspace(0, 2 * np.pi, 120, endpoint=False)
+_RAYS = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]
+
+
+class _Fit(NamedTuple):
+    """An upright ellipse. `support` is the share of the edge on it, less the share outside it."""
+
+    centre: np.ndarray
+    radii: np.ndarray
+    support: float
+
 
 def fit_retina(pixels: np.ndarray, source_size: tuple[int, int]) -> Circle:
     """The circle, in source pixels, around the lit field of uint8 (h, w, 3) pixels that span the source."""
-    step = max(1, min(pixels.shape[:2]) // 300)
-    brightness = cv2.medianBlur(np.ascontiguousarray(pixels[::step, ::step, 0]), 5)
-    floor, level = np.percentile(brightness, [2, 75])
-    lit = (brightness > floor + max(3, 0.12 * (level - floor))).astype(np.uint8)
-    contours, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    if not contours:
+    return fit_outline(pixels, source_size)[0]
+
+
+def fit_outline(pixels: np.ndarray, source_size: tuple[int, int]) -> tuple[Circle, float]:
+    """That circle, and the field's width over its height: 1 unless the photograph has been squeezed."""
+    size = np.array(pixels.shape[1::-1])
+    if size.min() < _SMALLEST or size.max() > 8 * size.min():
+        raise UnusablePhotograph(f"no retina found: the picture is {source_size[0]}x{source_size[1]} pixels")
+    small = np.round(size * min(1, _THUMBNAIL / size.min())).astype(int)
+    red, green, blue = cv2.split(cv2.resize(pixels, small.tolist(), interpolation=cv2.INTER_LINEAR))
+    contrast = _contrast(cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue))
+    if contrast is None:  # The retina fills the frame.
+        return Circle(source_size[0] / 2, source_size[1] / 2, float(np.hypot(*source_size)) / 2), 1.0
+    fit, scale = _fit_field(contrast), size / small
+    radii = fit.radii * (scale.mean() if fit.radii[0] == fit.radii[1] else scale)
+    centre, radii = _refine(pixels, fit.centre * scale, radii)
+    x, y = centre * source_size / size
+    return Circle(float(x), float(y), float(radii.max() * source_size[0] / size[0])), float(
+        radii[0] / radii[1]
+    )
+
+
+def _contrast(brightest: np.ndarray, dimmest: np.ndarray) -> np.ndarray | None:
+    """How far each pixel is from the black, grey or white surround. None if the corners show retina."""
+    reach = max(2, min(brightest.shape) // 40)
+    ends = (slice(reach), slice(-reach, None))
+    corners = sorted((brightest[y, x].mean(), dimmest[y, x].mean()) for y in ends for x in ends)
+    high, low = corners[1]  # The second darkest: a caption or glare may light two.
+    grey = high - low < 12
+    if high > 64 and not grey:
+        return None
+    contrast = cv2.subtract(brightest, high)
+    if high > 64:
+        contrast = cv2.max(contrast, cv2.subtract(low, dimmest))
+    contrast = cv2.medianBlur(contrast, 3)
+    if contrast.max() < 3:
         raise UnusablePhotograph("no retina found: the frame is blank")
-    edge = max(contours, key=len)[:, 0].astype(float)
-    edge = edge[((edge > 0) & (edge < np.subtract(lit.shape[::-1], 1))).all(axis=1)] + 0.5
-    x, y, constant = np.linalg.lstsq(np.c_[2 * edge, np.ones(len(edge))], (edge**2).sum(axis=1))[0]
-    scale = source_size[0] / lit.shape[1]
-    return Circle(float(x * scale), float(y * scale), float(np.sqrt(constant + x**2 + y**2) * scale))
+    return contrast
+
+
+def _fit_field(contrast: np.ndarray) -> _Fit:
+    """Try several thresholds: glare lights the surround of some photographs, and shadow hides others' edge."""
+    sample = np.sort(contrast[::3, ::3], axis=None)
+    if (bright := int(sample[-max(1, len(sample) // 40)])) < _DARKEST:
+        raise UnusablePhotograph(f"too dark: the retina is only {bright} of 255 levels from its surround")
+    edges, circles = [], []
+    for threshold in (max(3, 0.1 * bright), 0.3 * bright, 0.04 * bright, 1):
+        if len(edge := _edge(contrast > threshold)) >= 12:
+            edges.append(edge)
+            circle = _consensus(edge, ellipse=False)
+            # The faintest outline may be a halo around the field, so it has to fit much better.
+            halo = 0.3 if threshold < 0.04 * bright else 0
+            circles.append(circle._replace(support=circle.support - halo))
+            if circles[-1].support >= _GOOD_SUPPORT:
+                return circles[-1]
+    if edges:
+        circle = max(circles, key=lambda fit: fit.support)
+        ellipse = max((_consensus(edge, ellipse=True) for edge in edges), key=lambda fit: fit.support)
+        if ellipse.support > max(circle.support + 0.15, _GOOD_SUPPORT):
+            return ellipse
+        if circle.support > 0.25:
+            return circle
+    # No round edge, as in a montage or a patchy photograph: take in all that is lit.
+    centre, radius = cv2.minEnclosingCircle(cv2.findNonZero((contrast > 2).view(np.uint8)))
+    return _Fit(np.add(centre, 0.5), np.full(2, radius + 0.5), 0)
+
+
+def _edge(lit: np.ndarray) -> np.ndarray:
+    """Up to 200 (x, y) points around the largest lit patch, leaving out where it is cut off."""
+    contours, _ = cv2.findContours(lit.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    if not contours:
+        return np.empty((0, 2))
+    edge = max(contours, key=cv2.contourArea)[:, 0]
+    curved = ((edge > 0) & (edge < np.subtract(lit.shape[::-1], 1))).all(axis=1)
+    for along in edge.T:  # A shutter's shadow, or padding, cuts the field off in a straight line.
+        for side in (along <= along.min() + 2, along >= along.max() - 2):
+            if side.mean() > 0.12:
+                curved &= ~side
+    edge = edge[curved]
+    return edge[:: len(edge) // 200 + 1] + 0.5
+
+
+def _consensus(edge: np.ndarray, ellipse: bool) -> _Fit:
+    trials = edge[(_TRIALS * len(edge)).astype(int)]
+    centres, radii = _through(trials, np.ones(trials.shape[:2]), ellipse)
+    for _ in range(2):  # The best trial, then the same refitted to all the points that agree with it.
+        offsets = (edge - centres[:, None]) / radii[:, None]
+        beyond = (np.hypot(offsets[..., 0], offsets[..., 1]) - 1) * radii.mean(axis=1, keepdims=True)
+        agree = np.abs(beyond) < _TOLERANCE
+        support = agree.mean(axis=1) - (beyond > 2 * _TOLERANCE).mean(axis=1)
+        # A straight edge fits a huge circle.
+        support[(radii.max(axis=1) > np.ptp(edge, axis=0).max()) | ~np.isfinite(radii).all(axis=1)] = -1
+        best = support.argmax()
+        fit = _Fit(centres[best], radii[best] + 0.5, float(support[best]))
+        centres, radii = _through(edge[None], agree[None, best], ellipse)
+    return fit
+
+
+def _through(points: np.ndarray, weights: np.ndarray, ellipse: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Least-squares centres and radii, each (n, 2), for (n, points, 2) sets: x² + ky² = ax + by + c."""
+    x, y = points[..., 0], points[..., 1]
+    terms = np.stack([x, y, np.ones_like(x), -(y**2)][: 3 + ellipse], axis=1) * weights[:, None]
+    target = x**2 if ellipse else x**2 + y**2
+    normal = terms @ terms.mT + 1e-6 * np.eye(3 + ellipse)
+    a, b, c, *rest = np.linalg.solve(normal, terms @ (target * weights)[..., None])[..., 0].T
+    k = rest[0].clip(0.2, 5) if ellipse else 1
+    width = np.sqrt(np.maximum(c + a**2 / 4 + b**2 / (4 * k), 1))
+    return np.c_[a / 2, b / (2 * k)], np.c_[width, width / np.sqrt(k)]
+
+
+def _refine(pixels: np.ndarray, centre: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move the outline to where brightness falls fastest, which does not depend on a threshold."""
+    steps = 1 + np.linspace(-1, 1, 21) * max(0.025, 2.5 / radii.min())
+    where = (centre + steps[:, None] * (_RAYS * radii)[:, None] - 0.5).astype(np.float32)
+    on_frame = ((where[:, -1] >= 0) & (where[:, -1] <= np.subtract(pixels.shape[1::-1], 1))).all(axis=1)
+    profiles = cv2.remap(pixels, where, None, cv2.INTER_LINEAR).astype(np.float32) @ np.ones(3, np.float32)
+    falls = np.abs(np.diff(profiles, axis=1)) ** 3
+    clear = on_frame & (np.abs(profiles[:, 0] - profiles[:, -1]) > 12)
+    if clear.sum() < 30:
+        return centre, radii
+    reach = falls[clear] @ ((steps[1:] + steps[:-1]) / 2) / falls[clear].sum(axis=1)
+    points, weights = _RAYS[clear] * reach[:, None], np.ones(len(reach))
+    for _ in range(3):
+        (shift,), ((growth, _),) = _through(points[None], weights[None], ellipse=False)
+        weights = 1 / (1 + ((np.hypot(*(points - shift).T) - growth) / 0.004) ** 2)
+    if np.hypot(*shift) + abs(growth - 1) > steps[-1] - 1:
+        return centre, radii
+    return centre + shift * radii, radii * growth
