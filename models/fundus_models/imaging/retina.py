@@ -85,7 +85,7 @@ def _fit_field(contrast: np.ndarray) -> _Fit:
             edges.append(edge)
             circle = _consensus(edge, ellipse=False)
             # The faintest outline may be a halo around the field, so it has to fit much better.
-            halo = 0.3 if threshold < 0.04 * bright else 0
+            halo = 0.3 if threshold < 0.1 * bright else 0
             circles.append(circle._replace(support=circle.support - halo))
             if circles[-1].support >= _GOOD_SUPPORT:
                 return circles[-1]
