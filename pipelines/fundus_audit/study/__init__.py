@@ -1,0 +1,1 @@
+"""The reader study: its cases, its web app and its statistics."""
