@@ -17,7 +17,12 @@ from fundus_models.settings import describe_problems
 
 # Subcommand `check-data` is the object `check_data` in commands/check_data.py.
 COMMANDS = {
+    "explain": "Audit graders: make heatmaps and score them against regions.",
+    "segment": "Predict and store masks for every photograph.",
+    "report": "Rebuild an audit's report.",
+    "ui": "Open MLflow to compare runs.",
     "train": "Train a grader or a segmenter from a recipe.",
+    "study": "Run a reader study: grading with and without AI, annotation, heatmap review.",
 }
 
 app = App(
