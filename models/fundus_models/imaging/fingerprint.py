@@ -13,6 +13,7 @@ from functools import cache
 import cv2
 import numpy as np
 
+from fundus_models.errors import InputError
 from fundus_models.imaging.photograph import Photograph
 
 _BITS = 1024
@@ -77,6 +78,8 @@ def matches(a: Sequence[str], b: Sequence[str]) -> list[tuple[int, int]]:
 def _unpack(fingerprints: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The bits as uint64 (n, 16), and the shades as int16 (n, 36)."""
     packed = np.frombuffer(b"".join(map(base64.b64decode, fingerprints)), np.uint8)
+    if len(packed) != len(fingerprints) * (_BITS // 8 + _SHADES**2):
+        raise InputError("A model's fingerprints are damaged or from another version. Save it again.")
     bits, shades = np.hsplit(packed.reshape(len(fingerprints), _BITS // 8 + _SHADES**2), [_BITS // 8])
     return bits.copy().view(np.uint64), shades.astype(np.int16)
 

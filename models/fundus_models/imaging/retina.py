@@ -17,6 +17,7 @@ _SMALLEST = 16  # pixels on the short side
 _DARKEST = 12  # grey levels between the surround and the brightest twentieth of the retina
 _TOLERANCE = 1.2  # thumbnail pixels
 _GOOD_SUPPORT = 0.75
+_HALO = 0.06  # radii by which stray light can widen the traced edge
 
 # Each row picks points spread around the edge, at irregular spacings, as shares of its length.
 _TRIALS = (np.arange(48)[:, None] * 0.618 + np.linspace(0.08, 0.26, 48)[:, None] * np.arange(4)) % 1
@@ -75,7 +76,7 @@ def _contrast(brightest: np.ndarray, dimmest: np.ndarray) -> np.ndarray | None:
 
 
 def _fit_field(contrast: np.ndarray) -> _Fit:
-    """Try several thresholds: glare lights the surround of some photographs, and shadow hides others' edge."""
+    """Try several thresholds: glare lights some photographs' surround, and shadow hides others' edge."""
     sample = np.sort(contrast[::3, ::3], axis=None)
     if (bright := int(sample[-max(1, len(sample) // 40)])) < _DARKEST:
         raise UnusablePhotograph(f"too dark: the retina is only {bright} of 255 levels from its surround")
@@ -146,19 +147,21 @@ def _through(points: np.ndarray, weights: np.ndarray, ellipse: bool) -> tuple[np
 
 def _refine(pixels: np.ndarray, centre: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Move the outline to where brightness falls fastest, which does not depend on a threshold."""
-    steps = 1 + np.linspace(-1, 1, 21) * max(0.025, 2.5 / radii.min())
+    margin = max(0.025, 2.5 / radii.min())
+    steps = np.linspace(1 - margin - _HALO, 1 + margin, 45)
     where = (centre + steps[:, None] * (_RAYS * radii)[:, None] - 0.5).astype(np.float32)
     on_frame = ((where[:, -1] >= 0) & (where[:, -1] <= np.subtract(pixels.shape[1::-1], 1))).all(axis=1)
     profiles = cv2.remap(pixels, where, None, cv2.INTER_LINEAR).astype(np.float32) @ np.ones(3, np.float32)
-    falls = np.abs(np.diff(profiles, axis=1)) ** 3
-    clear = on_frame & (np.abs(profiles[:, 0] - profiles[:, -1]) > 12)
+    drop = profiles[:, :1] - profiles[:, -1:]  # negative against a white surround
+    falls = np.maximum(-np.diff(profiles, axis=1) * np.sign(drop), 0) ** 4
+    clear = on_frame & (np.abs(drop[:, 0]) > 12)
     if clear.sum() < 30:
         return centre, radii
     reach = falls[clear] @ ((steps[1:] + steps[:-1]) / 2) / falls[clear].sum(axis=1)
-    points, weights = _RAYS[clear] * reach[:, None], np.ones(len(reach))
+    points, weights = _RAYS[clear] * reach[:, None], 1 / (1 + ((reach - np.median(reach)) / 0.01) ** 2)
     for _ in range(3):
         (shift,), ((growth, _),) = _through(points[None], weights[None], ellipse=False)
         weights = 1 / (1 + ((np.hypot(*(points - shift).T) - growth) / 0.004) ** 2)
-    if np.hypot(*shift) + abs(growth - 1) > steps[-1] - 1:
+    if np.hypot(*shift) + abs(growth - 1) > margin + _HALO:
         return centre, radii
     return centre + shift * radii, radii * growth

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fundus_audit.datasets.files import entries, split_suffix, walk
 from fundus_audit.datasets.labels import IMAGE_HEADERS
-from fundus_audit.datasets.masks import Absent, MaskFile, Points
+from fundus_audit.datasets.masks import Absent, MaskFile, Points, file_or_absent
 from fundus_audit.datasets.names import NameIndex
 from fundus_audit.datasets.record import Dataset, MaskReference
 from fundus_audit.datasets.settings import DataSettings
@@ -22,11 +22,7 @@ _OTHER_NAMES = {"hemorrhage": "HE", "exudate": "EX", "cottonwoolspot": "SE", "cw
 _REGIONS = _OTHER_NAMES | {
     plain(name).removesuffix("s"): region for region, title in MARKABLE.items() for name in (region, title)
 }
-_POINT_COLUMNS = {
-    "image": IMAGE_HEADERS,
-    "x": ("x coordinate",),
-    "y": ("y coordinate",),
-}
+_POINT_COLUMNS = {"image": IMAGE_HEADERS, "x": ("x coordinate", "fovea x"), "y": ("y coordinate", "fovea y")}
 
 Marks = dict[str, dict[int, MaskReference]]  # by region, then by the record's position
 
@@ -98,6 +94,28 @@ def attach_points(dataset: Dataset, path: Path, settings: DataSettings) -> None:
         marks[region][position] = Points(tuple(marked), radius) if marked else Absent()
     dataset.note(f"Photographs that {path.name} names but that are missing", dict.fromkeys(unmatched))
     _attach(dataset, marks, settings)
+
+
+def attach_mask_files(
+    dataset: Dataset, region: str, files: dict[str, str], level: int | None = None, absent: bool = False
+) -> None:
+    """Attach a layout's masks, given by lower-case stem. With `absent`, no file means no lesion."""
+    dataset.annotate(
+        lambda stem: {region: file_or_absent(files.get(stem), level)} if absent or stem in files else {}
+    )
+    dataset.note(
+        f"Photographs with no {region} mask", [r.image_id for r in dataset.records if region not in r.masks]
+    )
+
+
+def attach_foveae(dataset: Dataset, path: Path, size: tuple[int, int] | None = None) -> None:
+    """Mark the macula from a layout's table of fovea centres, in which (0, 0) means not visible."""
+    maculae: dict[str, dict[str, MaskReference]] = defaultdict(dict)
+    for row in read_table(path, _POINT_COLUMNS):
+        centre = (row.number("x"), row.number("y"))
+        macula = Points((centre,), MACULA_RADIUS, size) if any(centre) else Absent()
+        maculae[split_suffix(row["image"])[0].lower()] = {"MC": macula}
+    dataset.annotate(maculae.__getitem__)
 
 
 def _attach(dataset: Dataset, marks: Marks, settings: DataSettings) -> None:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from fundus_audit.datasets.record import Dataset, ImageRecord
 from fundus_models.errors import InputError
+from fundus_models.imaging.decode import is_dicom
 
 PHOTOGRAPH_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".ppm", ".gif", ".webp", ".jp2"),
@@ -88,7 +89,7 @@ def photographs_in(
     for entry in walk(folder, skip):
         relative = entry.path[len(str(folder)) :].replace(os.sep, "/").lstrip("/")
         stem, suffix = split_suffix(entry.name if dataset else relative)
-        if suffix or _is_dicom(entry):
+        if suffix or _is_bare_dicom(entry):
             paths.setdefault(stem, []).append(relative)
             if not entry.is_file() or not entry.stat().st_size:
                 empty.append(relative)
@@ -119,12 +120,9 @@ def _patient_and_eye(stem: str, dataset: str) -> tuple[str | None, Literal["left
     return patient, "left" if named[2].lower() == "left" else "right"
 
 
-def _is_dicom(entry: os.DirEntry[str]) -> bool:
+def _is_bare_dicom(entry: os.DirEntry[str]) -> bool:
     """Archives export DICOM files with no extension, or named by a dotted number."""
     suffix = Path(entry.name).suffix
     if (suffix and not suffix[1:].isdigit()) or entry.name == "DICOMDIR":
         return False
-    if not entry.is_file() or not os.access(entry, os.R_OK):
-        return False
-    with Path(entry).open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+    return entry.is_file() and os.access(entry, os.R_OK) and is_dicom(entry.path)

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fundus_audit.datasets.files import find
 from fundus_audit.datasets.names import NameIndex
 from fundus_audit.datasets.record import Dataset
+from fundus_audit.datasets.settings import DataSettings
 from fundus_audit.datasets.tables import Row, plain, read_table
 from fundus_models.errors import InputError
 
@@ -69,13 +71,23 @@ def read_labels(path: Path, grade_column: str | None = None) -> list[Row]:
     if grade_column:
         optional = {name: headers for name, headers in _HEADERS.items() if name != "grade"}
         rows = read_table(path, {"image": IMAGE_HEADERS, "grades": (grade_column,)}, optional)
-        return [replace(row, cells=row.cells | {"grade": row["grades"]}) for row in rows]
+        return [row.having(grade=row["grades"]) for row in rows]
     rows = read_table(path, {"image": IMAGE_HEADERS}, _HEADERS)
     if not rows:
         raise InputError(f"{path} has no rows under its header.")
     if rows[0].cells.keys() == {"image"}:
         raise InputError(f"{path} has no column of grades. Head it `grade`, or name it with --grade-column.")
     return rows
+
+
+def attach_label_file(dataset: Dataset, root: Path, settings: DataSettings, *patterns: str) -> None:
+    """Attach a layout's own label table. Its absence is worth a note unless --labels stands in."""
+    if path := find(root, *patterns):
+        attach_labels(dataset, read_labels(path))
+    elif not settings.labels:
+        dataset.notes.append(
+            f"No table named {' or '.join(patterns)} is under {root}, so grades are missing."
+        )
 
 
 def attach_labels(dataset: Dataset, rows: Sequence[Row], split: str | None = None) -> int:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
+from fundus_audit.datasets.mask_files import mask_values
 from fundus_audit.datasets.record import MaskReference
 from fundus_models.errors import UnusablePhotograph
 from fundus_models.imaging.geometry import Circle
+
+Polygon = tuple[tuple[float, float], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,7 @@ class MaskFile:
     """A picture whose bright pixels are the region, in any colour, palette or bit depth.
 
     `level` is the least value that counts. By default it follows from the picture's brightest value.
+    If `inverted`, the region is what lies below `level`.
     """
 
     path: str
@@ -45,23 +48,15 @@ class MaskFile:
 
     def marked(self) -> np.ndarray:
         """The mask, unchecked against its photograph."""
-        try:
-            with Image.open(self.path) as image:
-                values = _brightness(image)
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise UnusablePhotograph(f"mask {Path(self.path).name} cannot be read: {error}") from error
+        values = mask_values(self.path)
         if self.level is not None:
             return values < self.level if self.inverted else values >= self.level
-        # Small values number the lesions. Large ones are paint, with soft or JPEG-speckled edges.
         peak = values.max().item()
-        return values > (peak // 2 if peak >= 64 else 0)
-
-
-def _brightness(image: Image.Image) -> np.ndarray:
-    if image.mode in {"RGB", "RGBA", "LA", "CMYK"}:
-        *colours, alpha = cv2.split(np.asarray(image.convert("RGBA")))
-        return np.minimum(np.maximum.reduce(colours), alpha)
-    return np.asarray(image)
+        if values.dtype == np.uint8 and peak <= 1:
+            return values.view(bool)
+        # Paint has soft or JPEG-speckled edges. Small or 16-bit values number the lesions.
+        painted = values.dtype.kind == "f" or (values.dtype == np.uint8 and peak >= 64)
+        return values > (values.dtype.type(peak / 2) if painted else 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +86,23 @@ class Points:
         return mask.view(bool)
 
 
-def file_or_absent(path: str | None, level: int | None = None, inverted: bool = False) -> MaskReference:
+@dataclass(frozen=True, slots=True)
+class Consensus:
+    """Where at least `needed` annotators agree. Each has drawn polygons of (x, y) source pixels."""
+
+    annotators: tuple[tuple[Polygon, ...], ...]
+    needed: int
+
+    def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
+        votes = np.zeros(source_size[::-1], np.uint8)
+        for polygons in self.annotators:
+            drawn = np.zeros_like(votes)
+            for polygon in polygons:  # One at a time, or their overlaps would be holes.
+                cv2.fillPoly(drawn, [np.round(np.multiply(polygon, 16) - 8).astype(np.int32)], 1, shift=4)
+            votes += drawn
+        return votes >= self.needed
+
+
+def file_or_absent(path: str | None, level: int | None = None) -> MaskReference:
     """For datasets in which no file means no lesion."""
-    return MaskFile(path, level, inverted) if path else Absent()
+    return MaskFile(path, level) if path else Absent()

@@ -4,72 +4,97 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fundus_audit.datasets.annotations import attach_masks, attach_points
-from fundus_audit.datasets.files import entries
 from fundus_audit.datasets.labels import attach_labels, read_labels, split_name
-from fundus_audit.datasets.layouts import eyepacs, folder, idrid
+from fundus_audit.datasets.layouts import (
+    aptos,
+    ddr,
+    deepdrid,
+    diaretdb1,
+    drive,
+    e_ophtha,
+    eyepacs,
+    fgadr,
+    folder,
+    idrid,
+    messidor,
+    odir,
+    palm,
+    retinal_lesions,
+)
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.settings import DataSettings
 from fundus_audit.datasets.splits import attach_splits, shared_patients, shuffle_key
+from fundus_audit.datasets.tables import plain
 from fundus_models.errors import InputError
 
-LAYOUTS: dict[str, Callable[[Path], Dataset]] = {
+LAYOUTS: dict[str, Callable[[Path, DataSettings], Dataset]] = {
     "folder": folder.read_folder,
+    "aptos": aptos.read_aptos,
+    "ddr-grading": ddr.read_grading,
+    "ddr-segmentation": ddr.read_segmentation,
+    "deepdrid": deepdrid.read_deepdrid,
+    "diaretdb1": diaretdb1.read_diaretdb1,
+    "drive": drive.read_drive,
+    "e-ophtha": e_ophtha.read_e_ophtha,
     "eyepacs": eyepacs.read_eyepacs,
+    "eyeq": eyepacs.read_eyeq,
+    "fgadr": fgadr.read_fgadr,
     "idrid-grading": idrid.read_grading,
     "idrid-segmentation": idrid.read_segmentation,
+    "messidor-2": messidor.read_messidor,
+    "odir": odir.read_odir,
+    "palm": palm.read_palm,
+    "retinal-lesions": retinal_lesions.read_retinal_lesions,
 }
 
 
 def read_dataset(settings: DataSettings) -> Dataset:
     """The chosen photographs, with absolute paths and in a stable order. No photograph is decoded."""
-    layout = settings.dataset.strip().lower().replace("_", "-")
-    if layout not in LAYOUTS:
+    layout = next((name for name in LAYOUTS if plain(name) == plain(settings.dataset)), None)
+    if not layout:
         raise InputError(f"There is no layout {settings.dataset!r}. Choose from {', '.join(LAYOUTS)}.")
-    settings = settings.model_copy(update={"split": settings.split and split_name(settings.split)})
+    if settings.annotator and layout not in {"diaretdb1", "drive"}:
+        raise InputError(f"--dataset {layout} has one set of masks. Leave out --annotator.")
     dataset = Dataset()
-    if settings.data is not None:
-        root = _absolute(settings.data)
-    elif layout == "folder":
-        from fundus_audit.datasets.sample import cached_sample
+    root = _root(settings, layout, dataset)
+    paths = {name: value.expanduser().resolve() for name, value in settings if isinstance(value, Path)}
+    beside = folder.annotations_beside(root) if layout == "folder" else {}
+    split = settings.split and split_name(settings.split)
+    settings = settings.model_copy(update={**beside, **paths, "split": split})
 
-        root = cached_sample()
-        dataset.notes.append("No --data was given, so this is the built-in sample of generated photographs.")
-    else:
-        raise InputError(f"--dataset {layout} needs --data, the folder that holds it.")
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder. Point --data at the folder of photographs.")
-
-    labels, masks = (path and _absolute(path) for path in (settings.labels, settings.masks))
-    if layout == "folder":
-        beside = {entry.name.lower(): Path(entry) for entry in entries(root)}
-        labels = labels or beside.get("labels.csv") or beside.get("labels.xlsx") or beside.get("labels.tsv")
-        masks = masks or beside.get("masks")
-        dataset.extend(folder.read_folder(root, masks))
-    else:
-        dataset.extend(LAYOUTS[layout](root))
+    dataset.extend(LAYOUTS[layout](root, settings))
     if not dataset.records:
-        raise InputError(" ".join([f"There are no photographs under {root}. Check --data.", *dataset.notes]))
-
-    if labels:
-        rows = read_labels(labels, settings.grade_column)
+        problem = f"There are no photographs under {root} in the layout {layout}. Check --data and --dataset."
+        raise InputError(" ".join([problem, *dataset.notes]))
+    if settings.labels:
+        rows = read_labels(settings.labels, settings.grade_column)
         if not attach_labels(dataset, rows, settings.split):
             raise InputError(
-                f"No row of {labels} names a photograph under {root}: it has {rows[0]['image']!r}, "
-                f"and the first file is {Path(dataset.records[0].path).name}. Check --labels and --data."
+                f"No row of {settings.labels} names a photograph: it begins with {rows[0]['image']!r}, and "
+                f"the first file is {dataset.records[0].path}. Check --labels and --data."
             )
     if settings.splits:
-        attach_splits(dataset, _absolute(settings.splits))
-    if masks:
-        attach_masks(dataset, masks, settings)
+        attach_splits(dataset, settings.splits)
+    if settings.masks:
+        attach_masks(dataset, settings.masks, settings)
     if settings.points:
-        attach_points(dataset, _absolute(settings.points), settings)
+        attach_points(dataset, settings.points, settings)
     dataset.note("Patients with photographs in more than one split", shared_patients(dataset.records))
     _select(dataset, settings)
     return dataset
 
 
-def _absolute(path: Path) -> Path:
-    return path.expanduser().resolve()
+def _root(settings: DataSettings, layout: str, dataset: Dataset) -> Path:
+    if settings.data is not None:
+        if not (root := settings.data.expanduser().resolve()).is_dir():
+            raise InputError(f"{root} is not a folder. Point --data at the folder of photographs.")
+        return root
+    if layout != "folder":
+        raise InputError(f"--dataset {layout} needs --data, the folder that holds it.")
+    from fundus_audit.datasets.sample import cached_sample
+
+    dataset.notes.append("No --data was given, so this is the built-in sample of generated photographs.")
+    return cached_sample()
 
 
 def _select(dataset: Dataset, settings: DataSettings) -> None:

@@ -1,8 +1,9 @@
 """What a dataset says about one photograph."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
@@ -46,6 +47,13 @@ class Dataset:
         if names:
             more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
             self.notes.append(f"{subject} ({len(names):,}): {', '.join(islice(names, 5))}{more}.")
+
+    def annotate(self, masks: Callable[[str], Mapping[str, MaskReference]]) -> None:
+        """Give each photograph the masks that go with its lower-case stem."""
+        self.records = [
+            replace(record, masks={**record.masks, **masks(Path(record.path).stem.lower())})
+            for record in self.records
+        ]
 
     def extend(self, other: "Dataset") -> None:
         self.records += other.records

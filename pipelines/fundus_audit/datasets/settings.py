@@ -27,5 +27,9 @@ class DataSettings(Settings):
     """A table of point annotations: image, x, y and region, in the photograph's own pixels."""
     unmarked: Literal["not-annotated", "absent"] = "not-annotated"
     """What it means when --masks or --points has a lesion type, but not for some photograph."""
+    agreement: float = Field(0.75, gt=0, le=1)
+    """The share of DIARETDB1's experts who must agree on a lesion."""
+    annotator: int | None = Field(None, ge=1, le=4)
+    """Take one annotator's masks alone, in DIARETDB1 v2.1 (1 to 4) or DRIVE (1 or 2)."""
     limit: int | None = Field(None, gt=0)
     """Keep this many photographs, drawn from the whole dataset, the same ones each time."""

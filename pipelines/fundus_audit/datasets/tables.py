@@ -49,6 +49,9 @@ class Row:
             raise self.error(f"{column} must be a whole number, not {self[column]!r}.")
         return int(value)
 
+    def having(self, **cells: str) -> "Row":
+        return Row(self.path, self.line, self.cells | cells)
+
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}, row {self.line}: {problem}")
 

@@ -1,53 +1,42 @@
-"""IDRiD (Porwal et al., 2018): its grading and segmentation parts."""
+"""IDRiD: its grading and segmentation parts."""
 
-from dataclasses import replace
 from pathlib import Path
 
+from fundus_audit.datasets.annotations import attach_foveae
 from fundus_audit.datasets.files import find, photographs_in, pictures, require
-from fundus_audit.datasets.labels import attach_labels, read_labels
-from fundus_audit.datasets.masks import MaskFile, Points, file_or_absent
-from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.tables import read_table
-from fundus_models.regions import MACULA_RADIUS
+from fundus_audit.datasets.labels import attach_label_file
+from fundus_audit.datasets.masks import MaskFile, file_or_absent
+from fundus_audit.datasets.record import Dataset, MaskReference
+from fundus_audit.datasets.settings import DataSettings
 
 _SPLITS = {"train": "training", "test": "testing"}
 _SIZE = (4288, 2848)
 
 
-def read_grading(root: Path) -> Dataset:
+def read_grading(root: Path, settings: DataSettings) -> Dataset:
     part, dataset = require(root, "*disease?grading"), Dataset()
     for split, word in _SPLITS.items():
         if folder := find(require(part, "*original?images"), f"*{word}?set"):
             found = photographs_in(folder, "idrid-grading", split)
-            attach_labels(found, read_labels(require(part, f"*{word}?labels.csv")))
+            attach_label_file(found, part, settings, f"*{word}?labels.csv")
             if centres := find(root, f"*fovea_center_{word}*.csv"):
-                _attach_foveae(found, centres)
+                attach_foveae(found, centres, _SIZE)
             dataset.extend(found)
     return dataset
 
 
-def read_segmentation(root: Path) -> Dataset:
+def read_segmentation(root: Path, settings: DataSettings) -> Dataset:
     part, dataset = require(root, "a.*segmentation", "*segmentation"), Dataset()
+    files = pictures(require(part, "*groundtruths"))
+    # A lesion with no file is absent, unless this copy lacks that lesion's files altogether.
+    lesions = [one for one in ("MA", "HE", "EX", "SE") if any(name.endswith(one.lower()) for name in files)]
+
+    def masks(stem: str) -> dict[str, MaskReference]:
+        marked = {lesion: file_or_absent(files.get(f"{stem}_{lesion.lower()}")) for lesion in lesions}
+        return marked | ({"OD": MaskFile(files[f"{stem}_od"])} if f"{stem}_od" in files else {})
+
     for split, word in _SPLITS.items():
         if folder := find(require(part, "*original?images"), f"*{word}?set"):
-            found = photographs_in(folder, "idrid-segmentation", split)
-            truth = require(require(part, "*groundtruths"), f"*{word}?set")
-            files = pictures(truth)
-            # A lesion with no file is absent, unless this copy lacks that lesion's files altogether.
-            lesions = [r for r in ("MA", "HE", "EX", "SE") if any(n.endswith(f"_{r.lower()}") for n in files)]
-            for position, record in enumerate(found.records):
-                stem = Path(record.path).stem.lower()
-                masks = {lesion: file_or_absent(files.get(f"{stem}_{lesion.lower()}")) for lesion in lesions}
-                if disc := files.get(f"{stem}_od"):
-                    masks["OD"] = MaskFile(disc)
-                found.records[position] = replace(record, masks=masks)
-            dataset.extend(found)
+            dataset.extend(photographs_in(folder, "idrid-segmentation", split))
+    dataset.annotate(masks)
     return dataset
-
-
-def _attach_foveae(dataset: Dataset, path: Path) -> None:
-    rows = read_table(path, {"image": ("image no",), "x": ("x coordinate",), "y": ("y coordinate",)})
-    centres = {row["image"]: (row.number("x"), row.number("y")) for row in rows}
-    for position, record in enumerate(dataset.records):
-        if centre := centres.get(Path(record.path).stem):
-            dataset.records[position] = replace(record, masks={"MC": Points((centre,), MACULA_RADIUS, _SIZE)})
