@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import isfinite
 
 import cv2
 import numpy as np
@@ -76,9 +77,7 @@ class Batch:
             parts = [stems(*sample) for sample in samples]
             owners = [photograph for photograph, _ in samples]
             joined = torch.cat(parts) if len(parts) > 1 else parts[0]
-            gradients = self.passes.gradient_at_stem(
-                joined, self.inputs, partial(self.score, photographs=owners)
-            )
+            gradients = self.passes.gradient_at_stem(joined, partial(self.score, photographs=owners))
             return zip(samples, gradients, strict=True)
 
         total = self.passes.stem(self.inputs.clone()).zero_()
@@ -95,13 +94,14 @@ class Batch:
         `masks(rows)` is float32 (m, size, size): 1 keeps a pixel, and 0 puts `fill` (3, size, size) there.
         """
         own = slice(photograph, photograph + 1)
-        unchanged = self.score(self.outputs[own], own)
+        unchanged = self.score(self.passes.forward(self.inputs[own].clone()), own)
+        differs = not torch.equal(fill, self.inputs[photograph])  # or else any change is only rounding
         fill, image = fill.permute(1, 2, 0), self.inputs[photograph].permute(1, 2, 0)
 
         def work(rows: range) -> tuple[range, torch.Tensor, torch.Tensor]:
             kept = masks(rows)
             inputs = torch.lerp(fill, image, kept[..., None]).permute(0, 3, 1, 2)
-            return rows, kept, self.score(self.passes.forward(inputs), own) - unchanged
+            return rows, kept, (self.score(self.passes.forward(inputs), own) - unchanged) * differs
 
         return self.passes.in_batches(work, count)
 
@@ -112,14 +112,16 @@ class Batch:
         offset: float | None = None,
         gaps: Sequence[float] | None = None,
     ) -> list[Heatmap]:
-        """`values` (n, side, side) as maps whose cells, by default, tile the frame."""
+        """`values` (n, side, side) as maps whose cells, by default, tile the frame. Undefined maps are zero."""
         stride = stride or self.size / values.shape[1]
         offset = stride / 2 if offset is None else offset
         names = self.grader.spec.head.classes
         disease = self.settings.target == "disease"
         targets = ["disease" if disease else f"predicted: {names[k]}" for k in self.classes.tolist()]
         return [
-            Heatmap(plane, target, offset, stride, gaps[row] if gaps else None)
+            Heatmap(plane, target, offset, stride, gaps[row] if gaps and isfinite(gaps[row]) else None)
+            if np.isfinite(plane).all()
+            else Heatmap(np.zeros_like(plane), target, offset, stride)
             for row, (plane, target) in enumerate(zip(values.float().cpu().numpy(), targets, strict=True))
         ]
 

@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 from math import isqrt
 
 import torch
+from timm.layers import Conv2dSame
 from torch import nn
 from torch.autograd.graph import Node
 
@@ -14,6 +15,8 @@ from fundus_models.errors import InputError
 from fundus_models.networks.tracing import Call, input_gradient, recording
 
 MOST_PREFIX_TOKENS = 16
+WITHOUT_GRADIENTS = "Choose from occlusion, lime and rise, which need no gradient."
+AFFINE = (nn.Conv2d, Conv2dSame)
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,13 @@ class Wiring:
         self._network = network
         inputs = probe.clone().requires_grad_().clone()
         self._start = inputs.grad_fn
-        with recording(network) as calls:
-            self.outputs = network(inputs)
+        try:
+            with recording(network) as calls:
+                self.outputs = network(inputs)
+        except RuntimeError as error:
+            raise InputError(
+                f"The network fails on an input of shape {tuple(probe.shape)}: {error}"
+            ) from error
         uses = Counter(call.name for call in calls)
         self._calls = {call.name: call for call in calls if uses[call.name] == 1 and call.edge}
         self._sides = {
@@ -55,8 +63,10 @@ class Wiring:
     def stem(self) -> str | None:
         """The convolution that alone reads the network's input, if there is one."""
         for call in self._calls.values():
-            if type(call.module) is nn.Conv2d and call.edge and call.edge.node in self._bottlenecks:
-                return call.name if call.edge.node.next_functions[0][0] is self._start else None
+            if isinstance(call.module, nn.Conv2d) and call.edge and call.edge.node in self._bottlenecks:
+                return (
+                    call.name if type(call.module) in AFFINE and self._reads_input(call.edge.node) else None
+                )
         return None
 
     def cam_layer(self, name: str | None) -> CamLayer:
@@ -81,6 +91,11 @@ class Wiring:
             return layer
         remedy = f"Use {default.name!r}." if (default := self._default_layer()) else "Choose other methods."
         raise InputError(f"The CAM layer {name!r} {problem}. {remedy}")
+
+    def _reads_input(self, convolution: Node) -> bool:
+        source = convolution.next_functions[0][0]
+        padded = source is not None and source.name() == "ConstantPadNdBackward0"
+        return (source.next_functions[0][0] if source and padded else source) is self._start
 
     def _default_layer(self) -> CamLayer | None:
         calls = [call for call in self._calls.values() if call.edge and call.edge.node in self._bottlenecks]

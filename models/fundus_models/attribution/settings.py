@@ -61,6 +61,8 @@ class Method(NamedTuple):
     """Its cost per photograph beyond the prediction, in forward passes. A backward pass counts as one."""
     layer: str | None = None
     """The submodule whose output it reads from the prediction's pass, or `CAM_LAYER`."""
+    input_gradients: bool = False
+    """Whether it takes gradients all the way back to the pixels."""
 
 
 CAM_LAYER = "<cam>"
@@ -68,8 +70,8 @@ CAM_LAYER = "<cam>"
 METHODS = {
     "gradcam": Method("Grad-CAM", 0.10, False, lambda s: 0, CAM_LAYER),
     "hirescam": Method("HiResCAM", 0.10, False, lambda s: 0, CAM_LAYER),
-    "ig": Method("Integrated Gradients", 0.03, False, lambda s: 2 * s.ig_steps + 1),
-    "smoothgrad": Method("SmoothGrad", 0.03, True, lambda s: 2 * s.smoothgrad_samples),
+    "ig": Method("Integrated Gradients", 0.03, False, lambda s: 2 * s.ig_steps + 1, input_gradients=True),
+    "smoothgrad": Method("SmoothGrad", 0.03, True, lambda s: 2 * s.smoothgrad_samples, input_gradients=True),
     "occlusion": Method("Occlusion", 0.10, True, lambda s: (s.occlusion_cells - 1) ** 2),
     "lime": Method("LIME", 0.10, True, lambda s: s.lime_samples),
     "rise": Method("RISE", 0.10, True, lambda s: s.rise_masks),

@@ -19,6 +19,8 @@ class Call:
     module: nn.Module
     source: "Call | None"
     """The innermost call whose output, unchanged since, was this call's input."""
+    origin: "Call | None" = None
+    """The innermost call that gave this call's output: itself, unless it only passes a tensor on."""
     shape: tuple[int, ...] = ()
     """The output's shape, if it is a tensor."""
     edge: GradientEdge | None = None
@@ -46,7 +48,8 @@ def recording(network: nn.Module) -> Iterator[list[Call]]:
         if isinstance(output, torch.Tensor):
             call.shape = tuple(output.shape)
             call.edge = get_gradient_edge(output) if output.requires_grad else None
-            makers[output] = (maker(output) or call, output._version)
+            call.origin = maker(output) or call
+            makers[output] = (call.origin, output._version)
 
     with ExitStack() as hooks:
         for name, module in network.named_modules():
