@@ -19,6 +19,7 @@ from fundus_models.settings import describe_problems
 COMMANDS = {
     "explain": "Audit graders: make heatmaps and score them against regions.",
     "segment": "Predict and store masks for every photograph.",
+    "check-data": "Check photographs, labels and masks before spending compute on them.",
     "report": "Rebuild an audit's report.",
     "ui": "Open MLflow to compare runs.",
     "train": "Train a grader or a segmenter from a recipe.",

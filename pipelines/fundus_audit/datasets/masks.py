@@ -73,6 +73,9 @@ class Points:
     def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
         width, height = self.size or source_size
         radius = max(1, self.radius * circle.radius * width / source_size[0])
+        distances = np.hypot(*(np.multiply(self.points, source_size[0] / width) - circle[:2]).T)
+        if distances.min() > circle.radius + radius:
+            raise UnusablePhotograph("no point is on the retina: are x and y swapped, or at another scale?")
         mask = np.zeros((height, width), np.uint8)
         for x, y in self.points:
             if not (0 <= x <= width and 0 <= y <= height):

@@ -37,14 +37,19 @@ class ImageRecord:
 
 @dataclass
 class Dataset:
-    """Photographs, and plain sentences on whatever the user should know about how they were read."""
+    """Photographs, and plain sentences on whatever the user should know about how they were read.
+
+    A note names only its first few items. `findings` has every (subject, item).
+    """
 
     records: list[ImageRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    findings: list[tuple[str, str]] = field(default_factory=list)
 
     def note(self, subject: str, names: Collection[str]) -> None:
         """Report `names`, if there are any, with their count and the first few."""
         if names:
+            self.findings += [(subject, name) for name in names]
             more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
             self.notes.append(f"{subject} ({len(names):,}): {', '.join(islice(names, 5))}{more}.")
 
@@ -58,3 +63,4 @@ class Dataset:
     def extend(self, other: "Dataset") -> None:
         self.records += other.records
         self.notes += other.notes
+        self.findings += other.findings

@@ -21,7 +21,7 @@ def read_e_ophtha(root: Path, settings: DataSettings) -> Dataset:
         files = {mask.image_id.lower().removesuffix("_ex"): MaskFile(mask.path) for mask in annotated}
         for name in (lesion.lower(), "healthy"):
             found = photographs_in(folder) if (folder := find(part, name)) else Dataset()
-            dataset.notes += found.notes
+            dataset.extend(found)
             for record in found.records:
                 image_id, patient = (
                     f"e-ophtha/{one}" for one in (record.image_id, record.image_id.split("/")[0])

@@ -37,4 +37,4 @@ def read_eyeq(root: Path, settings: DataSettings) -> Dataset:
     labelled = [record for record in dataset.records if "quality" in record.labels]
     if left_out := len(dataset.records) - len(labelled):
         dataset.notes.append(f"Left out {left_out:,} photographs that are not part of EyeQ.")
-    return Dataset(labelled, dataset.notes)
+    return Dataset(labelled, dataset.notes, dataset.findings)
