@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.regions import MARKABLE
@@ -23,7 +31,21 @@ class TimmNetwork(Settings):
     """Passed to `timm.create_model`."""
 
 
-GraderNetwork = TimmNetwork
+class FactoryNetwork(Settings):
+    """The module that a user's own function returns. Loading it runs their code."""
+
+    kind: Literal["factory"] = "factory"
+    file: str
+    function: str
+    sources: dict[str, str]
+    """The text of `file` and of every local file that it imports, by relative path."""
+
+
+GraderNetwork = Annotated[
+    TimmNetwork | FactoryNetwork,
+    Field(discriminator="kind"),
+    BeforeValidator(lambda fields: {"kind": "timm"} | fields if isinstance(fields, dict) else fields),
+]
 
 
 class Head(Settings):

@@ -13,7 +13,7 @@ from torch import nn
 
 from fundus_models.attribution.batch import Batch
 from fundus_models.attribution.heatmap import Heatmap
-from fundus_models.attribution.layers import WITHOUT_GRADIENTS, Wiring
+from fundus_models.attribution.layers import WITHOUT_GRADIENTS, CamLayer, Wiring
 from fundus_models.attribution.passes import Passes
 from fundus_models.attribution.precision import choose_precision
 from fundus_models.attribution.settings import CAM_LAYER, METHODS, AttributionSettings, method_names
@@ -39,8 +39,7 @@ class Explainer:
     @torch.enable_grad()
     def __init__(self, grader: Grader, settings: AttributionSettings) -> None:
         self.grader, self.settings = grader, settings
-        size = grader.spec.preprocessing.size
-        probe = grader.inputs(np.random.default_rng(0).integers(256, size=(1, size, size, 3), dtype=np.uint8))
+        probe = _noise(grader)
         methods = [METHODS[name] for name in settings.methods]
         self._layers = {method.layer: method.layer for method in methods if method.layer}
         to_pixels = any(method.input_gradients for method in methods)
@@ -155,6 +154,17 @@ class Explainer:
             (gradient,) = torch.autograd.grad(batch.score(outputs).sum(), activations[CAM_LAYER])
         activations[CAM_LAYER] = self.cam_layer.grid(activations[CAM_LAYER].detach())
         return replace(batch, cam_gradient=self.cam_layer.grid(gradient))
+
+
+@torch.enable_grad()
+def find_cam_layer(grader: Grader) -> CamLayer:
+    """The layer that an explainer would use, or the `InputError` that it would raise."""
+    return Wiring(frozen_copy(grader.network), _noise(grader)).cam_layer(grader.spec.cam_layer)
+
+
+def _noise(grader: Grader) -> torch.Tensor:
+    size = grader.spec.preprocessing.size
+    return grader.inputs(np.random.default_rng(0).integers(256, size=(1, size, size, 3), dtype=np.uint8))
 
 
 def _method(name: str) -> Callable[[Batch], list[Heatmap]]:

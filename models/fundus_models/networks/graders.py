@@ -3,8 +3,9 @@
 import timm
 from torch import nn
 
+from fundus_models.networks.foreign import build_factory
 from fundus_models.networks.pretrained import timm_arguments
-from fundus_models.specs import GraderNetwork, TimmNetwork
+from fundus_models.specs import FactoryNetwork, GraderNetwork, TimmNetwork
 
 
 def build_grader(network: GraderNetwork, outputs: int, pretrained: bool | str = False) -> nn.Module:
@@ -12,6 +13,8 @@ def build_grader(network: GraderNetwork, outputs: int, pretrained: bool | str = 
     match network:
         case TimmNetwork():
             return _timm_grader(network, outputs, pretrained)
+        case FactoryNetwork():
+            return build_factory(network)
 
 
 def _timm_grader(network: TimmNetwork, outputs: int, pretrained: bool | str) -> nn.Module:
