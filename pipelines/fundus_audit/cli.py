@@ -19,7 +19,9 @@ from fundus_models.settings import describe_problems
 COMMANDS = {
     "explain": "Audit graders: make heatmaps and score them against regions.",
     "segment": "Predict and store masks for every photograph.",
+    "import-model": "Make a bundle of your own grader, from timm or from your code.",
     "check-data": "Check photographs, labels and masks before spending compute on them.",
+    "evaluate": "Measure graders or a segmenter against the labels.",
     "report": "Rebuild an audit's report.",
     "ui": "Open MLflow to compare runs.",
     "train": "Train a grader or a segmenter from a recipe.",

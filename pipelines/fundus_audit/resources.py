@@ -15,6 +15,10 @@ class WorkerPlan:
     threads: int
     """Both per worker."""
 
+    def __str__(self) -> str:
+        each = f"{self.gpus:g} GPU" if self.gpus else f"{self.threads} core{'s' * (self.threads > 1)}"
+        return f"{self.workers} workers of {each} each" if self.workers > 1 else f"one worker of {each}"
+
 
 class Resources(Settings):
     workers: PositiveInt | None = None
@@ -25,7 +29,7 @@ class Resources(Settings):
     """CPU cores per worker. By default the cores are shared out."""
 
     def plan(self, cpus: float, gpus: float, node_cpus: float, can_grow: bool, training: bool) -> WorkerPlan:
-        """Fit the request to a cluster that has `cpus` and `gpus` now, and `node_cpus` on its largest node."""
+        """Fit the request to a cluster with `cpus` and `gpus` now, and `node_cpus` on its largest node."""
         each = float(gpus > 0) if self.gpus_per_worker is None else self.gpus_per_worker
         if each > 1:
             raise InputError("A worker uses at most one GPU. Lower --gpus-per-worker and raise --workers.")
@@ -43,6 +47,7 @@ class Resources(Settings):
             )
         if not can_grow and (workers * threads > cpus or threads > node_cpus):
             raise InputError(
-                f"{workers} workers of {threads} cores do not fit in {cpus:g} cores. Lower --workers or --threads."
+                f"{workers} workers of {threads} cores do not fit in {cpus:g} cores. "
+                "Lower --workers or --threads."
             )
         return WorkerPlan(workers, each, threads)

@@ -5,6 +5,8 @@ import logging
 import math
 import os
 import re
+import shlex
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -12,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
@@ -119,6 +121,32 @@ def download_model(model: str, runs: Path, into: Path) -> Path:
         ) from error
 
 
+def ui_hint(runs: Path) -> str:
+    """Where to compare the runs in the folder `runs`."""
+    uri = tracking_uri(runs)
+    if uri.startswith("http"):
+        return f"MLflow: {_without_password(uri)}"
+    command = Path(sys.executable).with_name("fundus-audit")
+    return f"MLflow: {shlex.join([command.name if shutil.which(command.name) else str(command), 'ui', str(runs)])}"
+
+
+def serve_ui(runs: Path, port: int) -> None:
+    """Become an MLflow server on loopback."""
+    uri = tracking_uri(runs if not (runs / "run.json").exists() else runs.resolve().parent)
+    if uri.startswith("http"):
+        raise InputError(f"Runs are logged to the server at {_without_password(uri)}. Open that instead.")
+    if uri.startswith("sqlite:///") and not Path(unquote(uri.removeprefix("sqlite:///"))).exists():
+        raise InputError(f"There is no mlflow.db in {runs}. Give the folder above a job's --out.")
+    print(f"Open http://127.0.0.1:{port}", flush=True)
+    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", *options], environment)
+
+
+def _without_password(uri: str) -> str:
+    return re.sub(r"//[^/@]*@", "//", uri)
+
+
 def _client(uri: str) -> "MlflowClient":
     from mlflow import MlflowClient
 
@@ -146,9 +174,8 @@ def _never_fatal(uri: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        host = re.sub(r"//[^/@]*@", "//", uri)
         print(
-            f"Could not log to MLflow at {host} ({type(error).__name__}). The results are unaffected; "
+            f"Could not log to MLflow at {_without_password(uri)} ({type(error).__name__}). The results are unaffected; "
             "run the same command again to log them.",
             file=sys.stderr,
         )

@@ -63,8 +63,7 @@ def _contrast(brightest: np.ndarray, dimmest: np.ndarray) -> np.ndarray | None:
     ends = (slice(reach), slice(-reach, None))
     corners = sorted((brightest[y, x].mean(), dimmest[y, x].mean()) for y in ends for x in ends)
     high, low = corners[1]  # The second darkest: a caption or glare may light two.
-    grey = high - low < 12
-    if high > 64 and not grey:
+    if high > 24 and high - low > 16:  # coloured
         return None
     contrast = cv2.subtract(brightest, high)
     if high > 64:
@@ -141,7 +140,7 @@ def _through(points: np.ndarray, weights: np.ndarray, ellipse: bool) -> tuple[np
     normal = terms @ terms.mT + 1e-6 * np.eye(3 + ellipse)
     a, b, c, *rest = np.linalg.solve(normal, terms @ (target * weights)[..., None])[..., 0].T
     k = rest[0].clip(0.2, 5) if ellipse else 1
-    width = np.sqrt(np.maximum(c + a**2 / 4 + b**2 / (4 * k), 1))
+    width = np.sqrt(np.maximum(c + a**2 / 4 + b**2 / (4 * k), 1e-6))
     return np.c_[a / 2, b / (2 * k)], np.c_[width, width / np.sqrt(k)]
 
 

@@ -1,5 +1,6 @@
 """Where a timm backbone's starting weights come from."""
 
+import logging
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import timm
 
 from fundus_models.errors import InputError
+
+# timm warns of the classifier's unused weights whenever it builds an encoder.
+logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
 
 
 def timm_arguments(name: str, pretrained: bool | str) -> dict[str, Any]:

@@ -2,10 +2,17 @@
 
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from fundus_audit.datasets.settings import DataSettings
 from fundus_audit.resources import Resources
 
 DataFlags = Annotated[DataSettings, Parameter(name="*", group="Photographs")]
 ResourceFlags = Annotated[Resources, Parameter(name="*", group="Machines")]
+MaxFailed = Annotated[
+    float,
+    Parameter(
+        help="Exit with an error if more than this share of the photographs fail.",
+        validator=validators.Number(gte=0, lte=1),
+    ),
+]

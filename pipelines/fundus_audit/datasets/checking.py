@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from fundus_audit.datasets.duplicates import duplicates_among
 from fundus_audit.datasets.record import Dataset, ImageRecord
 from fundus_audit.datasets.splits import shuffle_key
 from fundus_audit.report.contact_sheet import Tile, write_contact_sheet
+from fundus_audit.runs.progress import Progress
 from fundus_audit.spreadsheets import write_csv
 from fundus_models.errors import UnusablePhotograph
 from fundus_models.imaging.fingerprint import fingerprint
@@ -43,9 +43,11 @@ def check_dataset(dataset: Dataset, out: Path, tiles: int) -> list[Inspection]:
     """Add what is found to the dataset's notes, and write `findings.csv` and the contact sheets."""
     records = dataset.records
     shown = set(sorted((record.image_id for record in records), key=shuffle_key)[:tiles])
+    seen, progress = [], Progress(len(records))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        work = pool.map(lambda record: _inspect(record, record.image_id in shown), records)
-        seen = list(tqdm(work, total=len(records), unit=" photographs", leave=False, disable=None))
+        for inspection in pool.map(lambda record: _inspect(record, record.image_id in shown), records):
+            seen.append(inspection)
+            progress.advance(1)
 
     dataset.note(
         "Photographs that will fail", [f"{s.record.image_id} ({s.reason})" for s in seen if s.reason]
@@ -83,7 +85,8 @@ def count_tables(seen: list[Inspection]) -> Iterator[str]:
     for inspection in seen:
         splits.setdefault(inspection.record.split or "no split", []).append(inspection.record)
     counts = pd.DataFrame({split: _class_counts(records) for split, records in splits.items()})
-    yield counts.loc[[*counts.index[:2], *sorted(counts.index[2:])]].fillna(0).astype(int).to_string()
+    totals = ["photographs", "patients"]
+    yield counts.loc[[*totals, *sorted(counts.index.difference(totals))]].fillna(0).astype(int).to_string()
     usable = [inspection for inspection in seen if not inspection.reason]
     states = {True: "present", False: "absent", None: "not annotated"}
     regions = {

@@ -163,6 +163,8 @@ def _choice(row: Row, column: str, words: Mapping[str, Any], classes: int) -> An
     """What a word means, or a class number below `classes`."""
     if (word := plain(row[column])) in words:
         return words[word]
+    if word[:1].isdecimal() and words.get(word[1:]) == int(word[0]):  # as in "2 - Moderate"
+        return int(word[0])
     if classes and word.isdigit() and 0 <= (number := row.integer(column)) < classes:
         return number
     examples = {meaning: word for word, meaning in reversed(words.items())}

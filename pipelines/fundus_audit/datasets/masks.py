@@ -76,17 +76,20 @@ class Points:
         distances = np.hypot(*(np.multiply(self.points, source_size[0] / width) - circle[:2]).T)
         if distances.min() > circle.radius + radius:
             raise UnusablePhotograph("no point is on the retina: are x and y swapped, or at another scale?")
-        mask = np.zeros((height, width), np.uint8)
+        mask = np.zeros((height, width), bool)
         for x, y in self.points:
             if not (0 <= x <= width and 0 <= y <= height):
                 raise UnusablePhotograph(
                     f"point ({x:g}, {y:g}) is outside the {width}x{height} photograph: "
                     "are x and y swapped, or at another scale?"
                 )
-            cv2.circle(
-                mask, (round(16 * x - 8), round(16 * y - 8)), round(16 * radius), 1, cv2.FILLED, shift=4
-            )
-        return mask.view(bool)
+            near = np.s_[
+                max(0, int(y - radius)) : min(height, int(y + radius) + 1),
+                max(0, int(x - radius)) : min(width, int(x + radius) + 1),
+            ]
+            rows, columns = np.ogrid[near]
+            mask[near] |= (columns + 0.5 - x) ** 2 <= radius**2 - (rows + 0.5 - y) ** 2
+        return mask
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,43 +27,39 @@ class NameIndex:
     def find(self, name: str, where: object, split: str | None = None) -> int | None:
         """The photograph's position, or None. `where` names the source if the name is ambiguous."""
         parts = _parts(name)
-        found = self._by_stem.get(_loose(parts[-1]), [])
+        if len(parts) > 1 and name in self._by_id:
+            return self._by_id[name]
+        found = [
+            i for i in self._by_stem.get(_loose(parts[-1]), ()) if not _elsewhere(parts, self._records[i])
+        ]
         if len(found) > 1:
-            found = [
-                index for index in found if self._records[index].split == (split or self._split)
-            ] or found
-            if (exact := self._by_id.get(name)) in found and len(found) > 1 and "/" in name:
-                return exact
-            ranks = {index: self._agreement(parts, self._records[index]) for index in found}
-            best = max(ranks.values())
-            found = [index for index in found if ranks[index] == best]
+            found = [i for i in found if self._records[i].split == (split or self._split)] or found
+            ranks = [_agreement(parts, self._records[i]) for i in found]
+            best = max(ranks)
+            found = [i for i, rank in zip(found, ranks, strict=True) if rank == best]
         if len(found) > 1:
-            if (exact := self._by_id.get(name)) in found:
-                return exact
-            ids = " or ".join(self._records[index].image_id for index in found[:3])
+            ids = " or ".join(self._records[i].image_id for i in found[:3])
             raise InputError(f"{where}: {name!r} could be {ids}. Name it by one of these ids.")
-        return found[0] if found and not self._elsewhere(parts, self._records[found[0]]) else None
+        return found[0] if found else None
 
-    @staticmethod
-    def _agreement(parts: list[str], record: ImageRecord) -> tuple[int, bool, bool]:
-        """How many enclosing folders agree, then whether the stem does, then the extension."""
-        own = _parts(record.path)
-        folders = max(_shared_ending(parts[:-1], other[:-1]) for other in (own, _parts(record.image_id)))
-        return folders, split_suffix(own[-1])[0] == split_suffix(parts[-1])[0], own[-1] == parts[-1]
 
-    @staticmethod
-    def _elsewhere(parts: list[str], record: ImageRecord) -> bool:
-        """Whether the name puts the photograph in a folder other than the one that its id has."""
-        own = _parts(record.image_id)
-        return len(parts) > 1 and len(own) > 1 and _folded(parts[-2]) not in _folded(record.path + own[-2])
+def _agreement(parts: list[str], record: ImageRecord) -> tuple[int, bool, bool, bool]:
+    """How many enclosing folders agree, then whether the stem does, the extension, and the whole id."""
+    path, image_id = _parts(record.path), _parts(record.image_id)
+    folders = max(_shared_ending(parts[:-1], other[:-1]) for other in (path, image_id))
+    stem = split_suffix(path[-1])[0] == split_suffix(parts[-1])[0]
+    return folders, stem, path[-1] == parts[-1], image_id == parts
+
+
+def _elsewhere(parts: list[str], record: ImageRecord) -> bool:
+    """Whether the name puts the photograph in another folder. In a flat dataset, folders do not count."""
+    if len(parts) == 1 or parts[-2] == "." or "/" not in record.image_id:
+        return False
+    return parts[-2].casefold() not in _parts(f"{record.path}/{record.image_id}".casefold())
 
 
 def _parts(name: str) -> list[str]:
     return unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
 
 
 def _loose(file_name: str) -> str:

@@ -10,8 +10,6 @@ from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
 
-import charset_normalizer
-
 from fundus_models.errors import InputError
 
 Columns = Mapping[str, Sequence[str]]
@@ -79,6 +77,8 @@ def read_table(path: Path, columns: Columns, optional: Columns | None = None) ->
                 candidates.append((places, line, grid))
     if not candidates:
         needs = "; ".join(" or ".join((name, *others[:3])) for name, others in columns.items())
+        if "\0" in "".join(widest):
+            raise InputError(f"{path} is not UTF-8 text. Save it as xlsx or as CSV UTF-8.")
         raise InputError(f"{path} needs a header row with these columns: {needs}. It has {widest[:12]}.")
     # A title such as "Image" names fewer columns than the header below it.
     places, header_line, grid = max(candidates, key=lambda candidate: len(candidate[0]))
@@ -139,11 +139,14 @@ def _grids(path: Path) -> Iterator[Grid]:
         return
     text = _text(path)
     for separator in [mark for mark in ",;\t|" if mark in text] or [","]:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+        lines = io.StringIO(f"{text}\n\n", newline="")
         try:
-            yield [[cell.strip() for cell in row] for row in reader]
+            grid = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         except csv.Error as error:
-            raise InputError(f"{path}, row {reader.line_num}: {error}. Look for an open quote.") from error
+            raise InputError(f"{path} is not a table: {error}. Look for an open quote.") from error
+        if grid[-1] and text.count('"') % 2:  # It has swallowed the blank line added above.
+            raise InputError(f"{path}, row {len(grid)}: an open quote is never closed.")
+        yield [[cell.strip() for cell in row] for row in grid]
 
 
 def _bytes(path: Path) -> bytes:
@@ -154,7 +157,5 @@ def _bytes(path: Path) -> bytes:
 
 
 def _text(path: Path) -> str:
-    text = charset_normalizer.from_bytes(_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise InputError(f"{path} is not a text table. Save it as xlsx or as CSV UTF-8.")
-    return str(text)
+    """A stray byte in a title or a comment does no harm, and a name that has one is reported as unmatched."""
+    return _bytes(path).decode("utf-8-sig", errors="replace")

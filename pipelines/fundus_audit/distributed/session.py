@@ -8,12 +8,16 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import ray
 
 # glibc otherwise returns each large tensor to the kernel when it is freed, and faults the next one in.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+_MALLOC = {"mmap_max": 0, "arena_max": 1, "trim_threshold": 2**31, "hugetlb": 1}
+_KEEP_FREED_MEMORY = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items())}
+# Workers' faults reach the driver as exceptions. Their chatter stays in Ray's log files.
+_QUIET: dict[str, Any] = {"logging_level": logging.WARNING, "log_to_driver": False}
 
 
 @contextmanager
@@ -24,7 +28,7 @@ def ray_session(dashboard: bool = False) -> Iterator[None]:
         return
     with ExitStack() as stack:
         if os.environ.get("RAY_ADDRESS"):
-            ray.init(logging_level=logging.WARNING, runtime_env={"env_vars": _KEEP_FREED_MEMORY})
+            ray.init(**_QUIET, runtime_env={"env_vars": _KEEP_FREED_MEMORY})
         else:
             _start_private_cluster(Path(stack.enter_context(tempfile.TemporaryDirectory())), dashboard)
         stack.callback(ray.shutdown)
@@ -47,7 +51,7 @@ def _start_private_cluster(home: Path, dashboard: bool) -> None:
             address="local",
             num_cpus=_usable_cores(),
             include_dashboard=dashboard,
-            logging_level=logging.WARNING,
+            **_QUIET,
         )
 
 

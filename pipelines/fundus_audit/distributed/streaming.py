@@ -1,82 +1,133 @@
-"""Stream batches of photographs through Ray Data: decoded on CPUs, then worked on by a pool of actors."""
+"""Stream photographs through Ray Data: decoded on CPUs, then worked on by a pool of actors."""
 
 import logging
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import cv2
 import ray
 import ray.data
+from ray.exceptions import RayActorError, WorkerCrashedError
 
 from fundus_audit.resources import WorkerPlan
+from fundus_models.errors import InputError
 
-Batch = TypeVar("Batch")
+Item = TypeVar("Item")
 Decoded = TypeVar("Decoded")
 Result = TypeVar("Result")
 
-# A row is one pickled batch. Ray Data would otherwise turn arrays and records into Arrow columns and back.
-Row = dict[str, bytes]
-
-
-def batched(items: Sequence[Batch], plan: WorkerPlan, most: int = 16) -> list[Sequence[Batch]]:
-    """Batches small enough that the workers of a short job finish together."""
-    size = max(1, min(most, len(items) // (8 * plan.workers)))
-    return [items[start : start + size] for start in range(0, len(items), size)]
+_LARGEST_BATCH = 16
+_CRASHES = (RayActorError, WorkerCrashedError)
 
 
 def stream(
-    batches: Sequence[Batch],
-    decode: Callable[[Batch], Decoded],
+    items: Sequence[Item],
+    decode: Callable[[Sequence[Item]], Decoded],
     make_worker: Callable[[], Callable[[Decoded], Result]],
     plan: WorkerPlan,
+    crashed: Callable[[Item], Result],
 ) -> Iterator[Result]:
-    """Yield each batch's result as it is ready, in any order. Each actor calls `make_worker` once.
+    """Yield one result per batch of items, in order. Each actor calls `make_worker` once.
 
-    Results come back to the driver, so workers need no access to the output folder.
+    Results come back to the driver, so workers need no access to the output folder. An item that kills
+    its process is found by trying the suspects alone, and gets the result `crashed(item)`.
     """
-    if not batches:
-        return
     _configure()
+    # Small batches let the workers of a short job finish together.
+    size = max(1, min(_LARGEST_BATCH, len(items) // (12 * plan.workers)))
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    done = 0
+    while done < len(batches):
+        try:
+            for result in _through_pool(batches[done:], decode, make_worker, plan):
+                yield _unpack(result)
+                done += 1
+        except _CRASHES:
+            suspects = batches[done : done + 4 * plan.workers]
+            print("A worker keeps crashing. Trying its photographs one at a time.", flush=True)
+            yield from _one_by_one([item for batch in suspects for item in batch], decode, make_worker, plan, crashed)
+            done += len(suspects)
+
+
+def _through_pool(batches: Sequence, decode: Callable, make_worker: Callable, plan: WorkerPlan) -> Iterator[bytes]:
+    # A row is one pickled batch. Ray Data would otherwise turn records and arrays into Arrow and back.
     rows = ray.data.from_items([{"item": pickle.dumps(b)} for b in batches], override_num_blocks=len(batches))
     # With no GPU to keep busy, each actor decodes for itself, which saves copying pixels between processes.
     if plan.gpus:
-        rows = rows.map(_decode_row, fn_args=(decode,), num_cpus=0.99)
+        rows = rows.map(_decode_row, fn_args=(decode,), num_cpus=1, max_retries=2)
     rows = rows.map_batches(
         _Actor,
-        fn_constructor_args=(ray.put(make_worker), None if plan.gpus else decode, plan.threads),
+        fn_constructor_args=(make_worker, None if plan.gpus else decode, plan),
         batch_size=1,
         compute=ray.data.ActorPoolStrategy(size=min(plan.workers, len(batches))),
-        num_cpus=0 if plan.gpus else plan.threads,
-        num_gpus=plan.gpus,
-        max_restarts=3,
-        max_task_retries=3,
+        max_task_retries=2,
+        **_reservation(plan),
     )
     for block in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        yield from map(pickle.loads, block["item"].to_pylist())
+        yield from block["item"].to_pylist()
+
+
+def _one_by_one(items: Sequence, decode: Callable, make_worker: Callable, plan: WorkerPlan, crashed: Callable) -> Iterator:
+    actor = None
+    for item in items:
+        if actor is None:
+            actor = ray.remote(_Actor).options(**_reservation(plan)).remote(make_worker, decode, plan)
+            ray.get(actor.load.remote())  # a crash here is no photograph's fault, and stops the job
+        try:
+            yield _unpack(ray.get(actor.__call__.remote({"item": [pickle.dumps([item])]}))["item"][0])
+        except _CRASHES:
+            actor = None
+            yield crashed(item)
+
+
+def _reservation(plan: WorkerPlan) -> dict[str, float]:
+    """A GPU actor reserves no core, so that decoding can go on however few there are."""
+    return {"num_cpus": 0 if plan.gpus else plan.threads, "num_gpus": plan.gpus}
 
 
 def _configure() -> None:
     context = ray.data.DataContext.get_current()
+    context.execution_options.preserve_order = True
     context.enable_progress_bars = False
     context.print_on_execution_start = False
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    # Ray has no other way yet to stop a photograph that crashes its actor from being retried for ever.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
 
-def _decode_row(row: Row, decode: Callable) -> Row:
+def _unpack(result: bytes) -> Any:
+    value = pickle.loads(result)
+    if isinstance(value, InputError):
+        raise value
+    return value
+
+
+def _decode_row(row: dict[str, bytes], decode: Callable) -> dict[str, bytes]:
     cv2.setNumThreads(1)
     return {"item": pickle.dumps(decode(pickle.loads(row["item"])))}
 
 
 class _Actor:
-    def __init__(self, make_worker: ray.ObjectRef, decode: Callable | None, threads: int) -> None:
+    def __init__(self, make_worker: Callable, decode: Callable | None, plan: WorkerPlan) -> None:
         import torch  # decode tasks load this module too, and start seconds sooner without torch
 
-        torch.set_num_threads(threads)
-        cv2.setNumThreads(threads)
-        self.decode = decode
-        self.work = ray.get(make_worker)()
+        torch.set_num_threads(plan.threads)
+        cv2.setNumThreads(plan.threads)
+        self.make_worker, self.decode = make_worker, decode
+
+    @cached_property
+    def work(self) -> Callable:
+        return self.make_worker()
+
+    def load(self) -> bool:
+        return callable(self.work)
 
     def __call__(self, rows: dict[str, Any]) -> dict[str, list[bytes]]:
-        items = map(pickle.loads, rows["item"])
-        return {"item": [pickle.dumps(self.work(self.decode(i) if self.decode else i)) for i in items]}
+        try:
+            results = [self.work(self.decode(i) if self.decode else i) for i in map(pickle.loads, rows["item"])]
+        except InputError as error:
+            results = [error]  # raised again in the driver, free of Ray's tracebacks
+        return {"item": [pickle.dumps(result) for result in results]}

@@ -2,7 +2,8 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import ray
 import ray.train
 import torch
 from ray.train.torch import TorchTrainer, get_device
+from ray.util.queue import Queue
 
 from fundus_audit.resources import WorkerPlan
 from fundus_models.errors import InputError
@@ -26,12 +28,10 @@ def train_on_cluster(
     plan: WorkerPlan,
     checkpoints: Path,
     on_epoch: Callable[[dict[str, float]], None],
-    callbacks: Sequence[ray.train.UserCallback] = (),
 ) -> dict[str, Any]:
-    """Train from the weights `start`, or carry on from `checkpoints`. Returns the best epoch, as `Fit` does.
-
-    `on_epoch` runs in Ray Train's controller process, not in this one.
-    """
+    """Train from the weights `start`, or carry on from `checkpoints`. Returns `Fit`'s best epoch."""
+    # Ray Train's controller is another process, maybe on another machine, so epochs come back by queue.
+    epochs = Queue(actor_options={"num_cpus": 0})
     logging.getLogger("ray.train").setLevel(logging.WARNING)
     trainer = TorchTrainer(
         _train_worker,
@@ -46,10 +46,16 @@ def train_on_cluster(
             storage_path=str(checkpoints.parent),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             failure_config=ray.train.FailureConfig(max_failures=3),
-            callbacks=[_EachEpoch(on_epoch), *callbacks],
+            callbacks=[_EachEpoch(epochs)],
         ),
     )
-    result = trainer.fit()
+    with ThreadPoolExecutor(1) as listener:
+        heard = listener.submit(lambda: [on_epoch(measures) for measures in iter(epochs.get, None)])
+        try:
+            result = trainer.fit()
+        finally:
+            epochs.put(None)
+    heard.result()
     if "stopped" in result.metrics:
         raise InputError(result.metrics["stopped"])
     return _read_state(result.checkpoint)["progress"]["best"]
@@ -87,9 +93,9 @@ def _read_state(checkpoint: ray.train.Checkpoint) -> dict[str, Any]:
 
 
 class _EachEpoch(ray.train.UserCallback):
-    def __init__(self, on_epoch: Callable[[dict[str, float]], None]) -> None:
-        self.on_epoch = on_epoch
+    def __init__(self, epochs: Queue) -> None:
+        self.epochs = epochs
 
     def after_report(self, run_context: object, metrics: list[dict], checkpoint: object) -> None:
         if "epoch" in metrics[0]:
-            self.on_epoch(metrics[0])
+            self.epochs.put(metrics[0])

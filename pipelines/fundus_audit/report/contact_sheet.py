@@ -33,10 +33,12 @@ class Tile:
 
 
 def outline_regions(pixels: np.ndarray, planes: Mapping[str, np.ndarray]) -> np.ndarray:
-    """A copy of `pixels` with a line just outside each region, which leaves even a one-pixel lesion visible."""
+    """A copy of `pixels` with a line just outside each region, so that a one-pixel lesion shows."""
     drawn = pixels.copy()
     for region, plane in sorted(planes.items(), key=lambda item: -np.count_nonzero(item[1])):
         inside = (plane > 0).astype(np.uint8)
+        if region in {"OD", "MC"}:  # Their warm colours need a dark edge to show on a retina.
+            drawn[cv2.dilate(inside, None, iterations=2) > inside] = 0
         # Outlined, the vessels would hide everything else.
         line = inside if region == "vessels" else cv2.dilate(inside, None) - inside
         drawn[line > 0] = ImageColor.getrgb(REGION_COLOURS.get(region, "white"))

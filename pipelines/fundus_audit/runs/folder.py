@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
+# A job that stopped with no more than these has nothing to resume, so its settings may be corrected.
+_NOT_RESULTS = {"run.json", "mlflow.json", "frames"}
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,13 @@ def claim_run(out: Path, command: str, settings: Mapping[str, Any]) -> Iterator[
         raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from error
     with lock:
         record = {"format_version": FORMAT_VERSION, "command": command, "settings": settings}
-        if (out / "run.json").exists():
-            _refuse_changes(run, command, json.loads(json.dumps(settings)))
-        elif any(not entry.name.startswith(".") for entry in out.glob("*") if entry.suffix != ".log"):
+        held = {entry.name for entry in out.iterdir() if entry.name[0] != "." and entry.suffix != ".log"}
+        if held and "run.json" not in held:
             raise InputError(f"{out} holds files that are not a run's. Choose a new or empty --out.")
+        if held - _NOT_RESULTS:
+            _refuse_changes(run, command, json.loads(json.dumps(settings)))
         else:
+            (out / "mlflow.json").unlink(missing_ok=True)
             with written_whole(out / "run.json") as path:
                 path.write_text(json.dumps(record, indent=1))
         yield run

@@ -12,7 +12,7 @@ import pandas as pd
 from fundus_audit.datasets.settings import DataSettings
 from fundus_audit.distributed.capacity import plan_workers
 from fundus_audit.distributed.session import ray_session
-from fundus_audit.distributed.streaming import batched, stream
+from fundus_audit.distributed.streaming import stream
 from fundus_audit.distributed.training import train_on_cluster
 from fundus_audit.models import find_model
 from fundus_audit.resources import Resources
@@ -20,6 +20,7 @@ from fundus_audit.runs.files import flatten, written_whole
 from fundus_audit.runs.folder import claim_run
 from fundus_audit.runs.identity import describe_photographs
 from fundus_audit.runs.progress import Progress
+from fundus_audit.runs.streamed import CRASHED
 from fundus_audit.tracking import Tracker
 from fundus_audit.training.assembly import assemble_bundle, make_task, starting_weights
 from fundus_audit.training.cohort import Candidates, Cohort
@@ -64,7 +65,7 @@ def prepare_cohort(
 
     def prepare(requests: list[Request]) -> Iterator[Prepared]:
         progress = Progress(len(requests))
-        for results in stream(batched(requests, plan), list, writer, plan):
+        for results in stream(requests, list, writer, plan, _crashed):
             progress.advance(len(results))
             yield from results
 
@@ -107,6 +108,10 @@ def _train_networks(
     chosen = {name: pd.Series(epoch["measures"]).dropna().to_dict() for name, epoch in best.items()}
     with written_whole(out / "summary.json") as path:
         path.write_text(json.dumps({"recipe": recipe.model_dump(mode="json"), "chosen": chosen}, indent=1))
+
+
+def _crashed(request: Request) -> list[Prepared]:
+    return [Prepared(request.record.image_id, failure=CRASHED)]
 
 
 def _log_epoch(tracker: Tracker, prefix: str, measures: dict[str, float]) -> None:

@@ -1,0 +1,1 @@
+"""The audit: explain each photograph, score the maps, and summarise the cohort."""

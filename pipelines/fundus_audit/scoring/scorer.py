@@ -1,0 +1,89 @@
+"""Score heatmaps against one photograph's regions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fundus_audit.regions.masks import Region
+from fundus_audit.scoring.displacement import Displacer, thin
+from fundus_audit.scoring.ranking import Ranking
+from fundus_models.imaging.geometry import Box, Geometry
+from fundus_models.imaging.placed import PlacedMap
+
+
+class _Footprint(NamedTuple):
+    pixels: np.ndarray
+    """Positions among the retina's pixels."""
+    coverage: np.ndarray
+    displaced: np.ndarray
+    displaced_coverage: np.ndarray
+
+
+class Scorer:
+    """Does the work that depends only on the regions once, however many maps are scored.
+
+    `regions` holds float32 coverage planes in `geometry`'s frame, or None for one that is not annotated.
+    """
+
+    def __init__(
+        self, geometry: Geometry, regions: Mapping[Region, np.ndarray | None], random: np.random.Generator
+    ) -> None:
+        self.geometry, self.retina = geometry, geometry.retina()
+        displace = Displacer(self.retina, random)
+        self._footprints: dict[Region, _Footprint | str] = {}
+        for region, plane in regions.items():
+            if plane is None:
+                self._footprints[region] = "not_annotated"
+                continue
+            coverage = plane[self.retina]
+            pixels = np.flatnonzero(coverage > 1e-4)
+            if len(pixels):
+                sample, weights = thin(pixels, coverage[pixels])
+                self._footprints[region] = _Footprint(pixels, coverage[pixels], displace(sample), weights)
+            else:
+                self._footprints[region] = "empty_mask"
+
+    def score(self, heatmap: PlacedMap, top_share: float) -> Iterator[dict[str, Any]]:
+        """One row per region, and one for `outside`. Only positive attribution counts."""
+        peak = heatmap.values.max()
+        blank = not (np.isfinite(peak) and peak > 0)
+        positive = np.zeros_like(heatmap.values) if blank else np.maximum(heatmap.values, 0) / peak
+        plane = self.geometry.plane(positive, heatmap.extent)
+        values = plane[self.retina]
+        total = float(values.sum())
+        ranking = Ranking(values, plane[~self.retina], top_share) if total else None
+        for region, footprint in self._footprints.items():
+            row = {"region": region.name, "mask_source": region.source}
+            if isinstance(footprint, str):
+                yield row | {"status": footprint}
+            elif ranking is None:
+                yield row | {"status": "blank_map"}
+            else:
+                yield row | {"status": "ok"} | _measure(footprint, values, total, ranking)
+        outside = {"status": "blank_map"} if blank else self._outside(positive, heatmap.extent, total)
+        yield {"region": "outside", "mask_source": "derived"} | outside
+
+    def _outside(self, positive: np.ndarray, extent: Box, inside: float) -> dict[str, Any]:
+        """The share of the whole map, which may reach beyond the scoring frame, that misses the retina."""
+        box = self.geometry.box_from_source(extent)
+        left, top, right, bottom = (max(0, round(edge)) for edge in box)
+        chance = 1 - np.count_nonzero(self.retina[top:bottom, left:right]) / box.area
+        if chance < 1e-3:
+            return {"status": "empty_mask"}
+        share = max(0, 1 - inside / (float(positive.mean(dtype=float)) * box.area))
+        return {"status": "ok", "attribution_share": share, "attribution_share_chance": chance}
+
+
+def _measure(footprint: _Footprint, values: np.ndarray, total: float, ranking: Ranking) -> dict[str, float]:
+    pixels, coverage, displaced, displaced_coverage = footprint
+    area_share = float(coverage.sum()) / len(values)
+    chance = ranking.measure(displaced, displaced_coverage)
+    return {
+        "attribution_share": min(1, float((values[pixels] * coverage).sum()) / total),
+        "attribution_share_chance": area_share,
+        "pointing": ranking.pointing(pixels, coverage),
+        "pointing_chance": area_share,
+        **ranking.measure(pixels[None], coverage),
+        **{f"{name}_chance": value for name, value in chance.items()},
+    }

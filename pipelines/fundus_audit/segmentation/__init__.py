@@ -1,0 +1,1 @@
+"""Predict masks for a cohort, and judge a segmenter against experts."""

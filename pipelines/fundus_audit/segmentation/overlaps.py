@@ -1,0 +1,58 @@
+"""Compare one photograph's predicted masks with a reference, by pixel and by lesion."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+
+from fundus_models.pixel_counts import PixelCounts
+
+
+def compare_masks(
+    predicted: Mapping[str, np.ndarray], reference: Mapping[str, np.ndarray]
+) -> Iterator[dict[str, Any]]:
+    """A row of overlaps.parquet for each region in both. Masks are boolean, all in the same frame.
+
+    As in the six-field paper, a lesion is a connected blob, and one shared pixel matches two of them.
+    """
+    for region, marked in predicted.items():
+        if (truth := reference.get(region)) is None:
+            continue
+        shared = marked & truth
+        marks, mark_labels = cv2.connectedComponents(marked.view(np.uint8))
+        lesions, lesion_labels = cv2.connectedComponents(truth.view(np.uint8))
+        true = np.unique(mark_labels[shared])
+        confused = {
+            other: np.setdiff1d(mark_labels[marked & mask], true) for other, mask in reference.items() if other != region
+        }
+        on_something = np.unique(np.concatenate([true, *confused.values()]))
+        counts = {other: len(blobs) for other, blobs in confused.items()}
+        yield {
+            "region": region,
+            "pixels": truth.size,
+            "reference_pixels": np.count_nonzero(truth),
+            "predicted_pixels": np.count_nonzero(marked),
+            "shared_pixels": np.count_nonzero(shared),
+            "reference_lesions": lesions - 1,
+            "found_lesions": len(np.unique(lesion_labels[shared])),
+            "predicted_lesions": marks - 1,
+            "true_lesions": len(true),
+            "confused_with": counts | {"background": marks - 1 - len(on_something)},
+        }
+
+
+def counts_row(counts: PixelCounts) -> dict[str, np.ndarray]:
+    """The levels that occur, as columns of overlaps.parquet."""
+    levels = np.flatnonzero(counts.pixels)
+    return {
+        "levels": levels,
+        "pixels_at_level": counts.pixels[levels].astype(int),
+        "marked_at_level": counts.marked[levels].astype(int),
+    }
+
+
+def read_counts(row: Mapping[str, Any]) -> PixelCounts:
+    counts = PixelCounts()
+    counts.pixels[row["levels"]], counts.marked[row["levels"]] = row["pixels_at_level"], row["marked_at_level"]
+    return counts

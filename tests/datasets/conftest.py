@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from fundus_audit.datasets.generated import generate_eye
+from fundus_audit.datasets.reading import read_dataset
+from fundus_audit.datasets.settings import DataSettings
+from fundus_models.imaging.geometry import Circle
+
+
+class Miniature:
+    """Builds a dataset of 96 px photographs in a folder, and reads it back."""
+
+    def __init__(self, root):
+        self.root, self.count = root, 0
+
+    def path(self, name):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        return self.root / name
+
+    def photographs(self, *names):
+        for name in names:
+            self.count += 1
+            Image.fromarray(generate_eye(np.random.default_rng(self.count), 0, 96).pixels).save(
+                self.path(name)
+            )
+
+    def mask(self, name, area, value=255, background=0, size=(96, 96)):
+        values = np.full(size[::-1], background, np.uint8)
+        values[48, 20 : 20 + area] = value
+        Image.fromarray(values).save(self.path(name))
+
+    def text(self, name, text):
+        self.path(name).write_bytes(text.encode())
+        return self.root / name
+
+    def read(self, dataset="folder", **settings):
+        found = read_dataset(DataSettings(data=self.root, dataset=dataset, **settings))
+        self.notes = "\n".join(found.notes)
+        return {record.image_id: record for record in found.records}
+
+    def grades(self, dataset="folder", **settings):
+        return {name: record.grade for name, record in self.read(dataset, **settings).items()}
+
+    @staticmethod
+    def areas(record):
+        return {name: mask.read((96, 96), Circle(48, 48, 46)).sum() for name, mask in record.masks.items()}
+
+
+@pytest.fixture
+def mini(tmp_path):
+    return Miniature(tmp_path / "data")
