@@ -26,7 +26,10 @@ def find_graders(models: Sequence[str], out: Path) -> dict[str, ModelBundle]:
     """By the name that the tables use: each bundle's own, or as typed where two share one."""
     bundles = {model: find_model(model, out) for model in models}
     uses = Counter(bundle.grader.name for bundle in bundles.values())
-    return {bundle.spec.name if uses[bundle.spec.name] == 1 else model: bundle for model, bundle in bundles.items()}
+    return {
+        bundle.spec.name if uses[bundle.spec.name] == 1 else model: bundle
+        for model, bundle in bundles.items()
+    }
 
 
 def describe_model(bundle: ModelBundle) -> dict[str, Any]:

@@ -140,7 +140,11 @@ def serve_ui(runs: Path, port: int) -> None:
     print(f"Open http://127.0.0.1:{port}", flush=True)
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", *options], environment)
+    os.execve(
+        sys.executable,
+        [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", *options],
+        environment,
+    )
 
 
 def _without_password(uri: str) -> str:

@@ -22,3 +22,8 @@ def normalise(images: torch.Tensor, preprocessing: Preprocessing) -> torch.Tenso
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies bfloat16 in hardware. Elsewhere it is emulated, and slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported()

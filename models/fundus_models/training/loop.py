@@ -13,6 +13,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 
 from fundus_models.errors import InputError
+from fundus_models.networks.inputs import has_bfloat16
 from fundus_models.training.grading import GradingTask
 from fundus_models.training.segmenting import SegmentingTask
 from fundus_models.training.settings import Stage
@@ -49,7 +50,11 @@ class Fit:
         known = {id(parameter) for parameter in new}
         self.backbone = [parameter for parameter in network.parameters() if id(parameter) not in known]
         self.optimiser = torch.optim.AdamW([{"params": new}, {"params": self.backbone}], foreach=True)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=device.type == "cuda")
+        precision = self.schedule.mixed_precision
+        self.mixed = (
+            precision != "never" if device.type == "cuda" else precision == "native" and has_bfloat16()
+        )
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.mixed and device.type == "cuda")
         decay = self.schedule.averaging
         self.average = (
             AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
@@ -118,7 +123,7 @@ class Fit:
             for group, share in zip(self.optimiser.param_groups, (1, stage.backbone_rate), strict=True):
                 group.update(lr=rate * share, weight_decay=stage.weight_decay)
             self.optimiser.zero_grad()
-            with torch.autocast(self.device.type, enabled=self.scaler.is_enabled()):
+            with torch.autocast(self.device.type, enabled=self.mixed):
                 loss = self.task.loss(network, batch, self.device)
             self.scaler.scale(loss).backward()
             self.scaler.step(self.optimiser)

@@ -57,6 +57,8 @@ class Schedule(Settings):
     averaging: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Validate and keep a moving average of the weights, with this decay per step."""
     validate_every: PositiveInt = 1
+    mixed_precision: Literal["gpu", "native", "never"] = "gpu"
+    """`native` also uses it on a CPU with bfloat16 instructions, which suits dense convolutions."""
 
 
 class Training(Settings):

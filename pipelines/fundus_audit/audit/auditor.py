@@ -64,7 +64,9 @@ class Auditor:
 
     def _audit(self, decoded: Decoded, photograph: Photograph, rows: Rows) -> None:
         assignment, image_id = decoded.assignment, decoded.record.image_id
-        methods = [name for name in self.settings.methods if assignment.costly_methods or not METHODS[name].costly]
+        methods = [
+            name for name in self.settings.methods if assignment.costly_methods or not METHODS[name].costly
+        ]
         scorer = self._scorer(decoded, photograph, rows) if methods else None
         for model, explainer in self.explainers.items():
             grader = explainer.grader
@@ -84,7 +86,9 @@ class Auditor:
     def _scorer(self, decoded: Decoded, photograph: Photograph, rows: Rows) -> Scorer:
         image_id, predict_all = decoded.record.image_id, self.settings.predict == "all"
         geometry = photograph.geometry(self.settings.score_size)
-        wanted = regions_to_predict(list(decoded.stored) or self.predictor.regions, decoded.expert, predict_all)
+        wanted = regions_to_predict(
+            list(decoded.stored) or self.predictor.regions, decoded.expert, predict_all
+        )
         masks = decoded.stored or self.predictor(photograph, wanted)
         predicted = {region: geometry.coverage(*masks[region]) for region in wanted}
         regions = gather_regions(geometry, decoded.expert, predicted, self.annotated, predict_all)

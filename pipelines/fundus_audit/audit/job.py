@@ -46,7 +46,9 @@ def explain(
         "segmenters": mask_makers,
     }
     annotated = {region for record in records for region in record.masks}
-    at_least = max(settings.score_size, *(bundle.spec.decode_size for bundle in [*graders.values(), *predictors]))
+    at_least = max(
+        settings.score_size, *(bundle.spec.decode_size for bundle in [*graders.values(), *predictors])
+    )
     with claim_run(out, "explain", recorded), Tracker.start(out, "explain", recorded) as tracker:
         run = RunFolder(out)
         fill_tables(
@@ -63,7 +65,9 @@ def explain(
         summary = write_summary(run, overlap, dataset.notes)
         report = write_report(run)
         tracker.metrics(headline_metrics(summary))
-        tracker.artifacts(report, *(out / name for name in ("summary.json", "predictions.parquet", "scores.parquet")))
+        tracker.artifacts(
+            report, *(out / name for name in ("summary.json", "predictions.parquet", "scores.parquet"))
+        )
     return summary
 
 
@@ -79,7 +83,10 @@ def _find_masks(
 
 
 def _load_auditor(
-    graders: Mapping[str, ModelBundle], predictors: Sequence[ModelBundle], annotated: set[str], settings: AuditSettings
+    graders: Mapping[str, ModelBundle],
+    predictors: Sequence[ModelBundle],
+    annotated: set[str],
+    settings: AuditSettings,
 ) -> Worker:
     from fundus_audit.audit.auditor import Auditor  # only the actors pay for importing torch
 

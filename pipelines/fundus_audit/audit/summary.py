@@ -32,7 +32,9 @@ def mark_training_overlap(
             seen[name] = {images.image_id.iloc[row] for row, _ in matches(images.fingerprint.tolist(), known)}
     predictions = pq.read_table(run.path / "predictions.parquet")
     pairs = zip(predictions["model"].to_pylist(), predictions["image_id"].to_pylist(), strict=True)
-    flags = pa.array([image_id in seen[model] if model in seen else None for model, image_id in pairs], pa.bool_())
+    flags = pa.array(
+        [image_id in seen[model] if model in seen else None for model, image_id in pairs], pa.bool_()
+    )
     with written_whole(run.path / "predictions.parquet") as path:
         column = predictions.schema.get_field_index("in_training")
         pq.write_table(predictions.set_column(column, "in_training", flags), path, compression="zstd")
@@ -45,7 +47,9 @@ def write_summary(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequ
     predictions = run.table("predictions", columns=["image_id", "model", "predicted", "truth", "correct"])
     predictions = predictions.merge(images[["image_id", "patient", "grade"]])
     grading = {
-        name: grading_agreement(predictions[predictions.model == name], len(model["classes"]), settings["seed"])
+        name: grading_agreement(
+            predictions[predictions.model == name], len(model["classes"]), settings["seed"]
+        )
         for name, model in settings["models"].items()
     }
     summary = {
@@ -82,7 +86,9 @@ def headline_metrics(summary: Mapping[str, Any]) -> dict[str, float | None]:
     several = len(summary["settings"]["models"]) > 1
     metrics = {f"photographs/{status}": count for status, count in summary["photographs"].items()}
     for model, figures in summary["grading"].items():
-        metrics |= {f"{model}/" * several + f"grading/{name}": each["value"] for name, each in figures.items()}
+        metrics |= {
+            f"{model}/" * several + f"grading/{name}": each["value"] for name, each in figures.items()
+        }
     for row in summary["regions"]:
         if share := row["measures"].get("attribution_share"):
             name = f"{row['model']}/" * several + f"{row['method']}/{row['region']}_{row['mask_source']}"
@@ -101,4 +107,8 @@ def _hit_counts(scores: pd.DataFrame) -> dict[str, Any]:
 
 def _gaps(scores: pd.DataFrame) -> dict[str, Any]:
     gaps = scores.completeness_gap.dropna()
-    return {"completeness_gap": {"median": gaps.median(), "large": int((gaps > LARGE_GAP).sum())}} if len(gaps) else {}
+    return (
+        {"completeness_gap": {"median": gaps.median(), "large": int((gaps > LARGE_GAP).sum())}}
+        if len(gaps)
+        else {}
+    )

@@ -13,4 +13,4 @@ if not os.environ.get("RAY_ADDRESS"):
     # These watch cloud machines and feed dashboards. On one machine they only take cores from the job.
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     os.environ.setdefault("RAY_TRAIN_METRICS_ENABLED", "0")
-    os.environ.setdefault("RAY_enable_metrics_collection", "0")  # noqa: SIM112
+    os.environ.setdefault("RAY_enable_metrics_collection", "0")

@@ -48,11 +48,15 @@ def stream(
         except _CRASHES:
             suspects = batches[done : done + 4 * plan.workers]
             print("A worker keeps crashing. Trying its photographs one at a time.", flush=True)
-            yield from _one_by_one([item for batch in suspects for item in batch], decode, make_worker, plan, crashed)
+            yield from _one_by_one(
+                [item for batch in suspects for item in batch], decode, make_worker, plan, crashed
+            )
             done += len(suspects)
 
 
-def _through_pool(batches: Sequence, decode: Callable, make_worker: Callable, plan: WorkerPlan) -> Iterator[bytes]:
+def _through_pool(
+    batches: Sequence, decode: Callable, make_worker: Callable, plan: WorkerPlan
+) -> Iterator[bytes]:
     # A row is one pickled batch. Ray Data would otherwise turn records and arrays into Arrow and back.
     rows = ray.data.from_items([{"item": pickle.dumps(b)} for b in batches], override_num_blocks=len(batches))
     # With no GPU to keep busy, each actor decodes for itself, which saves copying pixels between processes.
@@ -70,7 +74,9 @@ def _through_pool(batches: Sequence, decode: Callable, make_worker: Callable, pl
         yield from block["item"].to_pylist()
 
 
-def _one_by_one(items: Sequence, decode: Callable, make_worker: Callable, plan: WorkerPlan, crashed: Callable) -> Iterator:
+def _one_by_one(
+    items: Sequence, decode: Callable, make_worker: Callable, plan: WorkerPlan, crashed: Callable
+) -> Iterator:
     actor = None
     for item in items:
         if actor is None:
@@ -127,7 +133,9 @@ class _Actor:
 
     def __call__(self, rows: dict[str, Any]) -> dict[str, list[bytes]]:
         try:
-            results = [self.work(self.decode(i) if self.decode else i) for i in map(pickle.loads, rows["item"])]
+            results = [
+                self.work(self.decode(i) if self.decode else i) for i in map(pickle.loads, rows["item"])
+            ]
         except InputError as error:
             results = [error]  # raised again in the driver, free of Ray's tracebacks
         return {"item": [pickle.dumps(result) for result in results]}

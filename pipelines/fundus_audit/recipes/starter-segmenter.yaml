@@ -18,8 +18,9 @@ segmenter:
     schedule:
       batch_size: 10
       averaging: 0.99
-      validate_every: 2
-      stages: [{epochs: 22, learning_rate: 0.002, backbone_rate: 0.4, weight_decay: 0.02}]
+      validate_every: 3
+      mixed_precision: native
+      stages: [{epochs: 27, learning_rate: 0.002, backbone_rate: 0.4, weight_decay: 0.02}]
 
   # Only the grading set's test split has fovea centres.
   - regions: [OD, MC]

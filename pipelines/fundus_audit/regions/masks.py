@@ -27,7 +27,11 @@ def regions_to_predict(offered: Iterable[str], annotated: Collection[str], predi
 
 
 def gather_regions(
-    geometry: Geometry, expert: Planes, predicted: Planes, expected: Collection[str], predict_all: bool = False
+    geometry: Geometry,
+    expert: Planes,
+    predicted: Planes,
+    expected: Collection[str],
+    predict_all: bool = False,
 ) -> dict[Region, np.ndarray | None]:
     """Every region to score. Those in `expected` that this photograph's experts did not mark are None."""
     regions: dict[Region, np.ndarray | None] = {}

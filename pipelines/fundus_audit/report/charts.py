@@ -25,7 +25,16 @@ def lift_chart(maps: Mapping[str, list[dict[str, Any]]]) -> Figure:
     lines = -(-len(shares) // columns)
     chart = Figure((2.6 + 3.6 * columns, lines * (1 + 0.25 * len(titles))), layout="constrained")
     grid = chart.subplots(lines, columns, sharex=True, sharey=True, squeeze=False).ravel()
-    highest = max([2, *(share["lift"]["high"] or share["lift"]["value"] for s in shares.values() for share in s.values())])
+    highest = max(
+        [
+            2,
+            *(
+                share["lift"]["high"] or share["lift"]["value"]
+                for s in shares.values()
+                for share in s.values()
+            ),
+        ]
+    )
     ticks = 4.0 ** np.arange(-2, np.log2(highest) / 2 + 0.25)
     for axes, (method, by_region) in zip(grid, shares.items(), strict=False):
         for title, share in by_region.items():

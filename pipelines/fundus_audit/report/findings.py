@@ -14,11 +14,19 @@ def figure(number: float | None) -> str:
     """Two or three significant digits, never in exponent form."""
     if number is None:
         return "undefined"
-    return f"{number:.0f}" if abs(number) >= 99.95 else f"{number:.1f}" if abs(number) >= 9.995 else f"{number:.2f}"
+    return (
+        f"{number:.0f}"
+        if abs(number) >= 99.95
+        else f"{number:.1f}"
+        if abs(number) >= 9.995
+        else f"{number:.2f}"
+    )
 
 
 def with_interval(estimate: Mapping[str, float | None]) -> str:
-    bounds = f" [{figure(estimate['low'])}, {figure(estimate['high'])}]" if estimate["low"] is not None else ""
+    bounds = (
+        f" [{figure(estimate['low'])}, {figure(estimate['high'])}]" if estimate["low"] is not None else ""
+    )
     return figure(estimate["value"]) + bounds
 
 
@@ -29,7 +37,9 @@ def region_title(row: Mapping[str, Any]) -> str:
 def by_map(summary: Mapping[str, Any]) -> dict[tuple[str, str], list[dict[str, Any]]]:
     """The summary's region rows by model and method title, with the headline regions first."""
     groups = defaultdict(list)
-    for row in sorted(summary["regions"], key=lambda row: (*HEADLINE_REGIONS, row["region"]).index(row["region"])):
+    for row in sorted(
+        summary["regions"], key=lambda row: (*HEADLINE_REGIONS, row["region"]).index(row["region"])
+    ):
         groups[row["model"], METHODS[row["method"]].title].append(row)
     return groups
 
@@ -63,15 +73,21 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
 
 
 def as_text(summary: Mapping[str, Any]) -> str:
-    lines = [f"Audited {summary['photographs']['ok']:,} photographs. Lift is attribution over area; 1 is chance."]
+    lines = [
+        f"Audited {summary['photographs']['ok']:,} photographs. Lift is attribution over area; 1 is chance."
+    ]
     for model, figures in summary["grading"].items():
         if figures:
-            lines.append(f"{model}: accuracy {with_interval(figures['accuracy'])}, QWK {with_interval(figures['qwk'])}")
+            lines.append(
+                f"{model}: accuracy {with_interval(figures['accuracy'])}, QWK {with_interval(figures['qwk'])}"
+            )
     for (model, method), rows in by_map(summary).items():
         lines.append(f"\n{f'{model}, {method}':<44}{'share':>7}{'area':>7}  lift [95% interval]")
         for title, share in headlines(rows):
             lift = with_interval(share["lift"])
-            lines.append(f"  {title:<42}{share['mean']:>7.1%}{share['chance']:>7.1%}  {lift:<20} {share['verdict']}")
+            lines.append(
+                f"  {title:<42}{share['mean']:>7.1%}{share['chance']:>7.1%}  {lift:<20} {share['verdict']}"
+            )
     return "\n".join([*lines, "", *cautions(summary)]).rstrip()
 
 

@@ -44,5 +44,7 @@ def gallery(run: RunFolder, model: str) -> list[dict[str, Any]]:
             if (image_id, owner) == (case["image_id"], model):
                 heat = geometry.plane(np.nan_to_num(values).clip(0), extent)
                 pictures[METHODS[method].title] = heat_overlay(pixels, heat)
-        shown.append(case | {"regions": list(planes), "pictures": {k: picture_uri(v) for k, v in pictures.items()}})
+        shown.append(
+            case | {"regions": list(planes), "pictures": {k: picture_uri(v) for k, v in pictures.items()}}
+        )
     return shown

@@ -17,8 +17,15 @@ from fundus_models.regions import REGIONS
 
 
 def write_page(template: str, path: Path, **values: Any) -> Path:
-    pages = Environment(loader=PackageLoader("fundus_audit.report"), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {"figure": figure, "with_interval": with_interval, "region_title": region_title, "percent": _percent}
+    pages = Environment(
+        loader=PackageLoader("fundus_audit.report"), autoescape=True, undefined=StrictUndefined
+    )
+    pages.filters |= {
+        "figure": figure,
+        "with_interval": with_interval,
+        "region_title": region_title,
+        "percent": _percent,
+    }
     with written_whole(path) as partial:
         partial.write_text(pages.get_template(template).render(values, REGIONS=REGIONS), "utf-8")
     return path

@@ -42,7 +42,9 @@ class Decoded:
     def row(self) -> dict[str, Any]:
         """Its row of images.parquet."""
         record = self.record
-        row = {name: getattr(record, name) for name in ("image_id", "path", "patient", "eye", "split", "grade")}
+        row = {
+            name: getattr(record, name) for name in ("image_id", "path", "patient", "eye", "split", "grade")
+        }
         row |= {"labels": dict(record.labels), "reason": self.reason, "fingerprint": self.fingerprint}
         if self.photograph is None:
             return row | {"status": "failed"}

@@ -44,7 +44,10 @@ class StoredMasks:
 
     def read(self) -> dict[str, PlacedMap]:
         rows = _open(self.path, self.modified).read_row_groups(self.row_groups, use_threads=False)
-        return {row["region"]: read_mask(row) for row in rows.filter(pc.field("image_id") == self.image_id).to_pylist()}
+        return {
+            row["region"]: read_mask(row)
+            for row in rows.filter(pc.field("image_id") == self.image_id).to_pylist()
+        }
 
 
 def find_stored_masks(run: RunFolder, records: Sequence[ImageRecord]) -> list[StoredMasks | None]:

@@ -51,7 +51,9 @@ _COLUMNS = {
     "overlaps": {
         "region": _TEXT,
         **dict.fromkeys(("reference_pixels", "predicted_pixels", "shared_pixels", "pixels"), pa.int64()),
-        **dict.fromkeys(("reference_lesions", "found_lesions", "predicted_lesions", "true_lesions"), _INTEGER),
+        **dict.fromkeys(
+            ("reference_lesions", "found_lesions", "predicted_lesions", "true_lesions"), _INTEGER
+        ),
         "confused_with": pa.map_(_TEXT, _INTEGER),
         **dict.fromkeys(("levels", "pixels_at_level", "marked_at_level"), _COUNTS),
     },
@@ -71,7 +73,10 @@ class Rows:
     def tables(self) -> Tables:
         return {
             name: pa.table(
-                [pa.array([row.get(c.name) for row in rows], c.type, from_pandas=True) for c in SCHEMAS[name]],
+                [
+                    pa.array([row.get(c.name) for row in rows], c.type, from_pandas=True)
+                    for c in SCHEMAS[name]
+                ],
                 schema=SCHEMAS[name],
             )
             for name, rows in self._rows.items()

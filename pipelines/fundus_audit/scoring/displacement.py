@@ -36,7 +36,9 @@ class Displacer:
         random = np.random.default_rng(self._seed)
         cells = self._cells[pixels]
         # One first slide from each band of the frame, which steadies the mean.
-        slides = ((np.arange(DISPLACEMENTS) + random.random(DISPLACEMENTS)) * self._length / DISPLACEMENTS).astype(int)
+        slides = (
+            (np.arange(DISPLACEMENTS) + random.random(DISPLACEMENTS)) * self._length / DISPLACEMENTS
+        ).astype(int)
         moved = self._slots[cells + slides[:, None]]
         rows, columns = np.nonzero(moved < 0)
         while len(rows):

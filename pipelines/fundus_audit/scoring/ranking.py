@@ -54,7 +54,9 @@ class Ranking:
         return {
             "hit": self._hit(ranks, best).mean(),
             "hit_as_published": (best <= self.published_size).mean(),
-            "iou": (overlap / np.maximum(self.otsu_size + area - overlap, area)).mean() if self.otsu_size else np.nan,
+            "iou": (overlap / np.maximum(self.otsu_size + area - overlap, area)).mean()
+            if self.otsu_size
+            else np.nan,
             "average_precision": _average_precision(ranks, coverage),
         }
 
@@ -69,7 +71,9 @@ class Ranking:
             return best <= self.top_size
         clear = tied - (ranks == self.edge_rank).sum(axis=1)
         spare = np.maximum(clear - taken, 0)
-        log_miss = gammaln(spare + taken + 1) - gammaln(spare + 1) + gammaln(tied - taken + 1) - gammaln(tied + 1)
+        log_miss = (
+            gammaln(spare + taken + 1) - gammaln(spare + 1) + gammaln(tied - taken + 1) - gammaln(tied + 1)
+        )
         return np.where((best < self.edge_rank) | (clear < taken), 1, 1 - np.exp(log_miss).clip(max=1))
 
 

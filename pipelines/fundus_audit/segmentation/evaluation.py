@@ -32,9 +32,13 @@ def evaluate_masks(
     """Judge a segmenter, or a second annotator's mask folder or point table. Returns the summary."""
     dataset = read_dataset(data)
     records = [record for record in dataset.records if record.masks or record.grade == 0]
-    dataset.note("Left out for having no masks", [r.image_id for r in dataset.records if not r.masks and r.grade != 0])
+    dataset.note(
+        "Left out for having no masks", [r.image_id for r in dataset.records if not r.masks and r.grade != 0]
+    )
     if not records:
-        raise InputError("No photograph has expert masks to compare with. Give --masks, --points or --dataset.")
+        raise InputError(
+            "No photograph has expert masks to compare with. Give --masks, --points or --dataset."
+        )
     settings: dict[str, Any] = {"dataset": data.dataset, "photographs": describe_photographs(records)}
     if isinstance(judged, ModelBundle):
         settings["segmenters"] = {judged.segmenter.name: describe_model(judged)}
@@ -52,7 +56,9 @@ def evaluate_masks(
         if isinstance(judged, ModelBundle):
             images = images[images.status == "ok"]
             seen = matches(images.fingerprint.tolist(), judged.spec.training_photographs)
-            dataset.note("Used to train or choose the segmenter", sorted({images.image_id.iloc[i] for i, _ in seen}))
+            dataset.note(
+                "Used to train or choose the segmenter", sorted({images.image_id.iloc[i] for i, _ in seen})
+            )
         regions = segmentation_figures(run.table("overlaps").merge(images[["image_id", "patient"]]))
         summary = {"regions": regions, "notes": dataset.notes, "settings": settings}
         with written_whole(out / "summary.json") as path:

@@ -48,7 +48,10 @@ def _ratios(rows: pd.DataFrame) -> dict[str, dict[str, float | None]]:
     def ratios(total: pd.DataFrame) -> pd.DataFrame:
         union = total.reference_pixels + total.predicted_pixels - total.shared_pixels
         background_iou = (total.pixels - union) / (total.pixels - total.shared_pixels)
-        precision, recall = total.true_lesions / total.predicted_lesions, total.found_lesions / total.reference_lesions
+        precision, recall = (
+            total.true_lesions / total.predicted_lesions,
+            total.found_lesions / total.reference_lesions,
+        )
         return pd.DataFrame(
             {
                 "dice": 2 * total.shared_pixels / (total.reference_pixels + total.predicted_pixels),
@@ -69,4 +72,7 @@ def _ratios(rows: pd.DataFrame) -> dict[str, dict[str, float | None]]:
         return ratios(pd.DataFrame(sums, columns=terms.columns)).to_numpy(copy=True)
 
     estimates = bootstrap(terms.to_numpy(float), rows.patient.to_numpy(), of_sums)
-    return {name: each._asdict() for name, each in zip(ratios(terms.head(0).astype(float)), estimates, strict=True)}
+    return {
+        name: each._asdict()
+        for name, each in zip(ratios(terms.head(0).astype(float)), estimates, strict=True)
+    }

@@ -25,7 +25,9 @@ from fundus_models.bundle import ModelBundle
 from fundus_models.imaging.geometry import Circle, Geometry
 
 
-def segment(data: DataSettings, segmenters: Sequence[str], resources: Resources, out: Path) -> dict[str, float]:
+def segment(
+    data: DataSettings, segmenters: Sequence[str], resources: Resources, out: Path
+) -> dict[str, float]:
     """Fill `out`, resuming if it holds part of the same run. Returns how often each region was found."""
     bundles = [find_model(name, out) for name in segmenters]
     at_least = max(vessels.SIZE, *(bundle.segmenter.decode_size for bundle in bundles))

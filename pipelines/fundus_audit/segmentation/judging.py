@@ -41,7 +41,9 @@ def judge_segmenter(bundle: ModelBundle) -> Worker:
 
 def judge_annotator(masks: Mapping[str, Mapping[str, MaskReference]]) -> Worker:
     """`masks` holds the second annotator's, by image id."""
-    return _judge(lambda name, photograph, reference: compare_masks(_read(masks[name], photograph), reference))
+    return _judge(
+        lambda name, photograph, reference: compare_masks(_read(masks[name], photograph), reference)
+    )
 
 
 def _judge(compare: Compare) -> Worker:
@@ -55,7 +57,9 @@ def _judge(compare: Compare) -> Worker:
                     if record.grade == 0 and not LESIONS.keys() & reference:
                         # By the clinical scale, an eye of grade 0 has no lesion.
                         reference |= dict.fromkeys(LESIONS, np.zeros(photograph.source_size[::-1], bool))
-                    rows.add("overlaps", compare(record.image_id, photograph, reference), image_id=record.image_id)
+                    rows.add(
+                        "overlaps", compare(record.image_id, photograph, reference), image_id=record.image_id
+                    )
             except UnusablePhotograph as error:
                 decoded = replace(decoded, photograph=None, reason=str(error))
             rows.add("images", [decoded.row()])
@@ -68,4 +72,6 @@ def _read(masks: Mapping[str, MaskReference], photograph: Photograph) -> Masks:
     """Each mask in the photograph's own pixels."""
     whole = Geometry.whole(photograph.source_size, photograph.circle)
     read = {region: mask.read(photograph.source_size, photograph.circle) for region, mask in masks.items()}
-    return {r: mask if mask.shape[::-1] == whole.size else whole.coverage(mask) >= 0.5 for r, mask in read.items()}
+    return {
+        r: mask if mask.shape[::-1] == whole.size else whole.coverage(mask) >= 0.5 for r, mask in read.items()
+    }

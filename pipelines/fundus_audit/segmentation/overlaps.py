@@ -24,7 +24,9 @@ def compare_masks(
         lesions, lesion_labels = cv2.connectedComponents(truth.view(np.uint8))
         true = np.unique(mark_labels[shared])
         confused = {
-            other: np.setdiff1d(mark_labels[marked & mask], true) for other, mask in reference.items() if other != region
+            other: np.setdiff1d(mark_labels[marked & mask], true)
+            for other, mask in reference.items()
+            if other != region
         }
         on_something = np.unique(np.concatenate([true, *confused.values()]))
         counts = {other: len(blobs) for other, blobs in confused.items()}
@@ -54,5 +56,8 @@ def counts_row(counts: PixelCounts) -> dict[str, np.ndarray]:
 
 def read_counts(row: Mapping[str, Any]) -> PixelCounts:
     counts = PixelCounts()
-    counts.pixels[row["levels"]], counts.marked[row["levels"]] = row["pixels_at_level"], row["marked_at_level"]
+    counts.pixels[row["levels"]], counts.marked[row["levels"]] = (
+        row["pixels_at_level"],
+        row["marked_at_level"],
+    )
     return counts

@@ -20,4 +20,6 @@ def grading_agreement(predictions: pd.DataFrame, classes: int, seed: int = 0) ->
         confusion = sums.reshape(-1, classes, classes)
         return np.c_[np.trace(confusion, axis1=1, axis2=2) / sums.sum(axis=1), quadratic_kappa(confusion)]
 
-    return dict(zip(("accuracy", "qwk"), bootstrap(terms, rows.patient.to_numpy(), figures, seed), strict=True))
+    return dict(
+        zip(("accuracy", "qwk"), bootstrap(terms, rows.patient.to_numpy(), figures, seed), strict=True)
+    )

@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
     high: float | None
 
     def against(self, chance: float) -> Verdict:
-        if self.low is None or self.high is None or self.low <= chance + 1e-6 and self.high >= chance - 1e-6:
+        if self.low is None or self.high is None or (self.low <= chance + 1e-6 and self.high >= chance - 1e-6):
             return "cannot tell"
         return "above chance" if self.low > chance else "below chance"
 
@@ -42,12 +42,17 @@ def bootstrap(
     random = np.random.default_rng(seed)
     sums = [np.ones(count) @ by_patient]
     if count >= FEWEST_PATIENTS:
-        sums += [np.bincount(random.integers(count, size=count), minlength=count) @ by_patient for _ in range(RESAMPLES)]
+        sums += [
+            np.bincount(random.integers(count, size=count), minlength=count) @ by_patient
+            for _ in range(RESAMPLES)
+        ]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         figures = statistics(np.array(sums))
         figures[~np.isfinite(figures)] = np.nan
         # Plain percentiles are too narrow for few patients. These are Hesterberg's expanded ones.
-        tail = special.ndtr(np.sqrt(count / (count - 1)) * special.stdtrit(count - 1, 0.025)) if count > 1 else 0
+        tail = (
+            special.ndtr(np.sqrt(count / (count - 1)) * special.stdtrit(count - 1, 0.025)) if count > 1 else 0
+        )
         bounds = np.nanquantile(figures, [tail, 1 - tail], axis=0)
     bounds[:, (count < FEWEST_PATIENTS) | (np.isnan(figures).mean(axis=0) > 0.05)] = np.nan
     columns = np.vstack([figures[0], bounds]).T.tolist()

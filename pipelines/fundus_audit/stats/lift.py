@@ -17,16 +17,24 @@ def summarise_scores(scores: pd.DataFrame, seed: int = 0) -> dict[str, Any]:
     """
     scored = scores[scores.status == "ok"]
     measures = [name for name in MEASURES if scored[name].notna().any()]
-    values, chances = (scored[[name + suffix for name in measures]].to_numpy(float) for suffix in ("", "_chance"))
+    values, chances = (
+        scored[[name + suffix for name in measures]].to_numpy(float) for suffix in ("", "_chance")
+    )
 
     def lifts(sums: np.ndarray) -> np.ndarray:
         return sums[:, : len(measures)] / sums[:, len(measures) :]
 
-    estimates = bootstrap(np.nan_to_num(np.c_[values, chances]), scored.patient.to_numpy(), lifts, seed) if measures else []
+    estimates = (
+        bootstrap(np.nan_to_num(np.c_[values, chances]), scored.patient.to_numpy(), lifts, seed)
+        if measures
+        else []
+    )
     return {
         "photographs": len(scored),
         "patients": scored.patient.nunique(),
-        "statuses": {str(status): int(count) for status, count in scores.status.value_counts().items() if count},
+        "statuses": {
+            str(status): int(count) for status, count in scores.status.value_counts().items() if count
+        },
         "measures": {
             name: {
                 "mean": float(np.nanmean(values[:, column])),
