@@ -27,8 +27,19 @@ class TimmNetwork(Settings):
     backbone: str
     hidden_units: PositiveInt | None = None
     """The width of a ReLU6 layer between the pooled features and the outputs."""
+    dilation: PositiveInt = 1
+    """For a ResNet: dilate the first block of its last stage, and take away that block's stride."""
     options: dict[str, JsonValue] = {}
     """Passed to `timm.create_model`."""
+
+
+class BagNetwork(Settings):
+    """BagNet-33: a ResNet-50 each of whose cells sees 33x33 pixels, and whose logits are their mean."""
+
+    kind: Literal["bagnet"] = "bagnet"
+    width: Annotated[float, Field(ge=1 / 16, le=2)] = 1
+    """Multiplies every layer's channels."""
+    blocks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (3, 4, 6, 3)
 
 
 class FactoryNetwork(Settings):
@@ -42,10 +53,17 @@ class FactoryNetwork(Settings):
 
 
 GraderNetwork = Annotated[
-    TimmNetwork | FactoryNetwork,
+    TimmNetwork | BagNetwork | FactoryNetwork,
     Field(discriminator="kind"),
     BeforeValidator(lambda fields: {"kind": "timm"} | fields if isinstance(fields, dict) else fields),
 ]
+
+
+class EyeFusion(Settings):
+    """Grade (1 - weight) * an eye's output + weight * its fellow eye's, with these cut points."""
+
+    weight: Annotated[float, Field(ge=0, le=0.5)]
+    cut_points: tuple[float, ...]
 
 
 class Head(Settings):
@@ -62,6 +80,7 @@ class Head(Settings):
     """Where a single output passes from one class to the next. By default halfway between them."""
     spread: PositiveFloat = 0.25
     """P(class > k) is sigmoid((output - cut point k) / spread), for `regression` and `ordinal`."""
+    fusion: EyeFusion | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

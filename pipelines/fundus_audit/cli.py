@@ -25,6 +25,7 @@ COMMANDS = {
     "report": "Rebuild an audit's report.",
     "ui": "Open MLflow to compare runs.",
     "train": "Train a grader or a segmenter from a recipe.",
+    "tune": "Train a recipe at several settings, and register the best.",
     "study": "Run a reader study: grading with and without AI, annotation, heatmap review.",
 }
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fundus_audit.quality import QualityFilter, QualitySettings
 from fundus_audit.tracking import download_model
 from fundus_models.bundle import ModelBundle
 from fundus_models.specs import SegmenterSpec
@@ -43,4 +44,10 @@ def describe_model(bundle: ModelBundle) -> dict[str, Any]:
         "label": spec.head.label,
         "classes": spec.head.classes,
         "size": spec.preprocessing.size,
+        "network": getattr(spec.network, "backbone", spec.network.kind),
     }
+
+
+def find_quality_filter(settings: QualitySettings, out: Path) -> QualityFilter:
+    model = find_model(settings.quality_model, out) if settings.quality_model else None
+    return QualityFilter(settings.min_quality, model)

@@ -93,6 +93,20 @@ class Tracker:
                 for path in paths:
                     _client(self.uri).log_artifact(self.run_id, str(path))
 
+    def register(self, name: str) -> str | None:
+        """Register this run's `bundle` artifact under the alias `best`. Returns its models:/ URI."""
+        if self.run_id:
+            with _never_fatal(self.uri):
+                client = _client(self.uri)
+                if not client.search_registered_models(f"name = '{_safe(name)}'"):
+                    client.create_registered_model(name)
+                versions = client.search_model_versions(f"run_id = '{self.run_id}'")
+                source = f"{client.get_run(self.run_id).info.artifact_uri}/bundle"
+                version = versions[0] if versions else client.create_model_version(name, source, self.run_id)
+                client.set_registered_model_alias(name, "best", version.version)
+                return f"models:/{name}@best"
+        return None
+
     def finish(self, status: str = "FINISHED") -> None:
         if self.run_id:
             with _never_fatal(self.uri):
@@ -127,7 +141,8 @@ def ui_hint(runs: Path) -> str:
     if uri.startswith("http"):
         return f"MLflow: {_without_password(uri)}"
     command = Path(sys.executable).with_name("fundus-audit")
-    return f"MLflow: {shlex.join([command.name if shutil.which(command.name) else str(command), 'ui', str(runs)])}"
+    program = command.name if shutil.which(command.name) else str(command)
+    return f"MLflow: {shlex.join([program, 'ui', str(runs)])}"
 
 
 def serve_ui(runs: Path, port: int) -> None:
@@ -179,7 +194,7 @@ def _never_fatal(uri: str) -> Iterator[None]:
         yield
     except Exception as error:
         print(
-            f"Could not log to MLflow at {_without_password(uri)} ({type(error).__name__}). The results are unaffected; "
-            "run the same command again to log them.",
+            f"Could not log to MLflow at {_without_password(uri)} ({type(error).__name__}). "
+            "The results are unaffected; run the same command again to log them.",
             file=sys.stderr,
         )

@@ -14,6 +14,7 @@ from fundus_models.attribution.heatmap import Heatmap
 from fundus_models.attribution.passes import Passes
 from fundus_models.attribution.settings import AttributionSettings, Baseline
 from fundus_models.grader import Grader
+from fundus_models.networks.bagnet import STRIDE, WINDOW
 from fundus_models.networks.heads import class_score, disease_score, predicted_class
 
 BLUR_SIGMA = 1 / 32  # of the frame's side
@@ -112,7 +113,10 @@ class Batch:
         offset: float | None = None,
         gaps: Sequence[float] | None = None,
     ) -> list[Heatmap]:
-        """`values` (n, side, side) as maps whose cells, by default, tile the frame. Undefined maps are zero."""
+        """`values` (n, side, side) as maps whose cells by default tile the frame. Undefined maps are zero."""
+        bag_side = (self.size - WINDOW) // STRIDE + 1
+        if stride is None and self.grader.spec.network.kind == "bagnet" and values.shape[1] == bag_side:
+            stride, offset = STRIDE, WINDOW / 2
         stride = stride or self.size / values.shape[1]
         offset = stride / 2 if offset is None else offset
         names = self.grader.spec.head.classes

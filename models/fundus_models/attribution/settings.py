@@ -13,7 +13,7 @@ Baseline = Literal["black", "blurred"]
 
 class AttributionSettings(Settings):
     methods: tuple[str, ...] = ("gradcam", "ig")
-    """Any of gradcam, hirescam, ig, smoothgrad, occlusion, lime and rise, separated by commas."""
+    """Any of gradcam, hirescam, evidence, activation, ig, smoothgrad, occlusion, lime and rise."""
     target: Literal["disease", "predicted"] = "disease"
     """Explain the evidence for disease, or for whichever class the model predicts."""
     seed: NonNegativeInt = 0
@@ -70,6 +70,8 @@ CAM_LAYER = "<cam>"
 METHODS = {
     "gradcam": Method("Grad-CAM", 0.10, False, lambda s: 0, CAM_LAYER),
     "hirescam": Method("HiResCAM", 0.10, False, lambda s: 0, CAM_LAYER),
+    "evidence": Method("BagNet evidence", 0.03, False, lambda s: 0, "evidence"),
+    "activation": Method("Activation map", 0.10, False, lambda s: 0, CAM_LAYER),
     "ig": Method("Integrated Gradients", 0.03, False, lambda s: 2 * s.ig_steps + 1, input_gradients=True),
     "smoothgrad": Method("SmoothGrad", 0.03, True, lambda s: 2 * s.smoothgrad_samples, input_gradients=True),
     "occlusion": Method("Occlusion", 0.10, True, lambda s: (s.occlusion_cells - 1) ** 2),

@@ -7,6 +7,7 @@ those of the photograph at its full stored size, whatever size it was decoded at
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
+import cv2
 import numpy as np
 from PIL import Image
 from scipy import sparse
@@ -87,6 +88,18 @@ class Geometry:
             (right - left, bottom - top), Image.Resampling.BILINEAR, tuple(box)
         )
         return framed
+
+    def glance(self, pixels: np.ndarray) -> np.ndarray:
+        """Like `image`, for statistics rather than networks: four samples a pixel, and several times faster."""
+        step = np.divide(pixels.shape[1::-1], self.source_size) / self.scale / 2
+        start = self.crop[:2] * step * self.scale * 2 + step / 2 - 0.5
+        doubled = cv2.warpAffine(
+            pixels,
+            np.c_[np.diag(step), start],
+            (2 * self.size[0], 2 * self.size[1]),
+            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        )
+        return cv2.resize(doubled, self.size, interpolation=cv2.INTER_AREA)
 
     def coverage(self, mask: np.ndarray, extent: Box | None = None) -> np.ndarray:
         """The exact share of each frame pixel that a boolean (h, w) mask covers, float32 in 0..1.

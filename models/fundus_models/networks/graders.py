@@ -1,11 +1,14 @@
 """Build a grader's network from its specification."""
 
 import timm
+from timm.models import ResNet
 from torch import nn
 
+from fundus_models.errors import InputError
+from fundus_models.networks.bagnet import build_bagnet
 from fundus_models.networks.foreign import build_factory
 from fundus_models.networks.pretrained import timm_arguments
-from fundus_models.specs import FactoryNetwork, GraderNetwork, TimmNetwork
+from fundus_models.specs import BagNetwork, FactoryNetwork, GraderNetwork, TimmNetwork
 
 
 def build_grader(network: GraderNetwork, outputs: int, pretrained: bool | str = False) -> nn.Module:
@@ -13,17 +16,34 @@ def build_grader(network: GraderNetwork, outputs: int, pretrained: bool | str = 
     match network:
         case TimmNetwork():
             return _timm_grader(network, outputs, pretrained)
+        case BagNetwork():
+            return build_bagnet(network, outputs, pretrained)
         case FactoryNetwork():
             return build_factory(network)
 
 
 def _timm_grader(network: TimmNetwork, outputs: int, pretrained: bool | str) -> nn.Module:
     arguments = timm_arguments(network.backbone, pretrained) | network.options
+    backbone = timm.create_model(
+        network.backbone, num_classes=0 if network.hidden_units else outputs, **arguments
+    )
+    if network.dilation > 1:
+        _dilate(backbone, network.dilation)
     if network.hidden_units is None:
-        return timm.create_model(network.backbone, num_classes=outputs, **arguments)
-    backbone = timm.create_model(network.backbone, num_classes=0, **arguments)
+        return backbone
     hidden = nn.Linear(backbone.head_hidden_size, network.hidden_units)
     return nn.Sequential(backbone, hidden, nn.ReLU6(), nn.Linear(network.hidden_units, outputs))
+
+
+def _dilate(resnet: nn.Module, rate: int) -> None:
+    """As in the dilated-ResNet paper, which doubles the last grid's side and adds no weight."""
+    if not isinstance(resnet, ResNet) or not isinstance(resnet.layer4[0].downsample[0], nn.Conv2d):
+        raise InputError("`dilation` needs a plain ResNet, such as resnet18 or resnet50.")
+    for layer in resnet.layer4[0].modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.stride = (1, 1)
+            if layer.kernel_size == (3, 3):
+                layer.dilation = layer.padding = (rate, rate)
 
 
 def new_layers(network: nn.Module) -> list[nn.Module]:

@@ -1,5 +1,7 @@
 """Read a grader's raw outputs, shape (n, head.outputs), according to its head."""
 
+from collections.abc import Callable
+
 import torch
 from torch.nn import functional
 
@@ -45,3 +47,14 @@ def class_score(head: Head, outputs: torch.Tensor, classes: torch.Tensor) -> tor
     if head.outputs == 1:
         return torch.where(classes > 0, outputs[:, 0], -outputs[:, 0])
     return outputs.gather(1, classes[:, None])[:, 0]
+
+
+def evidence_map(maps: torch.Tensor, score: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """A BagNet's class maps (n, outputs, h, w) as one map (n, h, w) of the evidence for `score(outputs)`.
+
+    Its mean is the score wherever that is linear in the logits, as it is with one output or two.
+    """
+    with torch.enable_grad():
+        outputs = maps.detach().mean((2, 3)).requires_grad_()
+        (slopes,) = torch.autograd.grad(score(outputs).sum(), outputs)
+    return (slopes[..., None, None] * maps).sum(1)

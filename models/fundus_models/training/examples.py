@@ -22,6 +22,7 @@ class Example:
     masks_path: str | None = None
     marks: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For each annotated region, float32 (n, 2) frame points that lie on it; none if it is absent."""
+    patient: str = ""
 
 
 def sample_marks(coverage: np.ndarray, most: int = 200) -> np.ndarray:
@@ -63,7 +64,7 @@ class Views(Dataset):
         zero = 128 if self.preprocessing.flatten else 0
         pixels = warp(np.load(example.path, mmap_mode="r"), view, self.side, zero)
         pixels = relight(pixels, self.augmentation, random, zero)
-        if example.masks_path is None:
+        if not self.regions:
             return pixels, np.array(example.truth)
-        planes = [warp(plane, view, self.side) for plane in np.load(example.masks_path, mmap_mode="r")]
+        planes = [warp(plane, view, self.side) for plane in np.load(str(example.masks_path), mmap_mode="r")]
         return pixels, np.stack(planes), np.array([region in example.marks for region in self.regions])

@@ -1,21 +1,35 @@
 """What the training loop needs to know about a grader."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from sklearn.metrics import f1_score, roc_auc_score
 from torch import nn
 
+from fundus_models.attribution.boxes import holds_mask, pick_cells, windows
 from fundus_models.networks import heads
+from fundus_models.networks.bagnet import BagNet
 from fundus_models.networks.graders import build_grader, new_layers
 from fundus_models.networks.inputs import as_images, normalise
 from fundus_models.training.cut_points import confusion_matrix, fit_cut_points, quadratic_kappa
 from fundus_models.training.examples import Draw, Example, Views
+from fundus_models.training.fusion import fit_fusion
 from fundus_models.training.losses import grading_loss
 from fundus_models.training.settings import GraderTraining
+
+
+class Seen(NamedTuple):
+    """One validation photograph. `evidence` holds a BagNet's measures, each as a part and a whole."""
+
+    outputs: np.ndarray
+    truth: int | tuple[int, ...] | None
+    patient: str
+    evidence: dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -46,28 +60,26 @@ class GradingTask:
 
     def loss(self, network: nn.Module, batch: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
         frames, truth = batch
-        outputs = network(normalise(as_images(frames, device), self.settings.preprocessing))
-        return grading_loss(
-            self.settings.head, outputs.float(), truth.to(device), self.settings.label_smoothing
-        )
+        settings = self.settings
+        outputs, maps = self._forward(network, frames, device)
+        loss = grading_loss(settings.head, outputs, truth.to(device), settings.label_smoothing)
+        return loss if maps is None else loss + settings.evidence_penalty * maps.abs().mean()
 
-    def observe(
-        self, network: nn.Module, examples: Sequence[Example], device: torch.device
-    ) -> list[tuple[np.ndarray, Any]]:
-        """Each example's raw outputs, and its truth."""
+    def observe(self, network: nn.Module, examples: Sequence[Example], device: torch.device) -> list[Seen]:
         seen = []
         step = self.settings.schedule.batch_size if device.type == "cuda" else 1
         for start in range(0, len(examples), step):
             batch = examples[start : start + step]
-            images = as_images(np.stack([np.load(example.path) for example in batch]), device)
-            outputs = network(normalise(images, self.settings.preprocessing)).cpu().numpy()
-            seen += [(row, example.truth) for row, example in zip(outputs, batch, strict=True)]
+            outputs, maps = self._forward(network, np.stack([np.load(e.path) for e in batch]), device)
+            for row, example in enumerate(batch):
+                counts = {} if maps is None else self._evidence_counts(maps[row, None], example)
+                seen.append(Seen(outputs[row].cpu().numpy(), example.truth, example.patient, counts))
         return seen
 
-    def measure(self, observations: list) -> dict[str, float]:
+    def measure(self, observations: list[Seen]) -> dict[str, float]:
         head = self.settings.head
-        raw, truth = map(np.array, zip(*observations, strict=True))
-        outputs = torch.from_numpy(raw)
+        outputs = torch.from_numpy(np.array([seen.outputs for seen in observations]))
+        truth = np.array([seen.truth for seen in observations])
         probabilities = heads.probabilities(head, outputs).numpy()
         measures = {"loss": grading_loss(head, outputs, torch.from_numpy(truth)).item()}
         if head.kind == "multilabel":
@@ -82,13 +94,45 @@ class GradingTask:
             "macro_f1": float(f1_score(truth, predicted, average="macro", zero_division=0)),
             "auc": float(np.mean(areas)) if areas else np.nan,
         }
+        for name in observations[0].evidence:
+            part, whole = np.sum([seen.evidence[name] for seen in observations], axis=0)
+            measures |= {name: float(part / whole)} if whole else {}
         monitor = self.settings.monitor
         return measures | {"score": -measures[monitor] if monitor == "loss" else measures[monitor]}
 
-    def calibrate(self, observations: list) -> dict[str, Any]:
+    def calibrate(self, observations: list[Seen]) -> dict[str, Any]:
         """The fields of the head that are fitted on validation data."""
-        if not self.settings.fit_cut_points:
-            return {}
-        head = self.settings.head
-        outputs, truth = map(np.array, zip(*observations, strict=True))
-        return {"cut_points": fit_cut_points(outputs[:, 0], truth, np.array(heads.cut_points(head)))}
+        outputs = np.array([seen.outputs[0] for seen in observations])
+        truth = np.array([seen.truth for seen in observations])
+        start = np.array(heads.cut_points(self.settings.head))
+        fitted: dict[str, Any] = {}
+        if self.settings.fit_cut_points:
+            fitted["cut_points"] = fit_cut_points(outputs, truth, start)
+        if self.settings.fuse_eyes:
+            patients = [seen.patient for seen in observations]
+            fitted["fusion"] = fit_fusion(outputs, patients, truth, start).model_dump()
+        return fitted
+
+    def _forward(
+        self, network: nn.Module, frames: np.ndarray | torch.Tensor, device: torch.device
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The outputs, and a BagNet's evidence maps. `network` may be wrapped for distributed training."""
+        maps: list[torch.Tensor] = []
+        with ExitStack() as hooks:
+            for module in network.modules():
+                if isinstance(module, BagNet):
+                    hooks.enter_context(module.evidence.register_forward_hook(lambda *io: maps.append(io[2])))
+            outputs = network(normalise(as_images(frames, device), self.settings.preprocessing))
+        return outputs.float(), maps[0].float() if maps else None
+
+    def _evidence_counts(self, maps: torch.Tensor, example: Example) -> dict[str, tuple[float, float]]:
+        """Sparsity is the share of cells that hold no evidence for disease."""
+        evidence = heads.evidence_map(maps, partial(heads.disease_score, self.settings.head))[0].cpu().numpy()
+        hits = np.empty(0)
+        if example.masks_path and (lesions := np.load(example.masks_path).any(axis=0)).any():
+            hits = holds_mask(windows(pick_cells(evidence)), lesions)
+        return {
+            "sparsity": (np.mean(evidence <= 0), 1),
+            "mean_absolute_evidence": (maps.abs().mean().item(), 1),
+            "localisation_precision": (hits.sum(), len(hits)),
+        }

@@ -49,7 +49,12 @@ class Fit:
         new = [parameter for layer in self.new_layers for parameter in layer.parameters()]
         known = {id(parameter) for parameter in new}
         self.backbone = [parameter for parameter in network.parameters() if id(parameter) not in known]
-        self.optimiser = torch.optim.AdamW([{"params": new}, {"params": self.backbone}], foreach=True)
+        groups = [{"params": new}, {"params": self.backbone}]
+        self.optimiser = (
+            torch.optim.SGD(groups, momentum=0.9, nesterov=True, foreach=True)
+            if self.schedule.optimiser == "sgd"
+            else torch.optim.AdamW(groups, foreach=True)
+        )
         precision = self.schedule.mixed_precision
         self.mixed = (
             precision != "never" if device.type == "cuda" else precision == "native" and has_bfloat16()
@@ -63,17 +68,17 @@ class Fit:
         )
         self.progress = _Progress()
 
-    def epochs(self) -> Iterator[dict[str, float]]:
-        """Train to the end of the schedule, yielding each epoch's measures."""
+    def epochs(self, until: float = math.inf) -> Iterator[dict[str, float]]:
+        """Train to the end of the schedule, or pause after epoch `until`. Yields each epoch's measures."""
         progress = self.progress
-        while progress.stage < len(self.schedule.stages):
+        while progress.stage < len(self.schedule.stages) and progress.epoch < until:
             stage = self.schedule.stages[progress.stage]
             measures = {"train_loss": self._train_epoch(stage)}
             measures["learning_rate"] = self.optimiser.param_groups[0]["lr"]
             progress.epoch += 1
             progress.stage_epoch += 1
             last = progress.stage_epoch == stage.epochs
-            if last or progress.epoch % self.schedule.validate_every == 0:
+            if last or progress.epoch == until or progress.epoch % self.schedule.validate_every == 0:
                 measures |= {f"validation_{name}": value for name, value in self._validate().items()}
             if last or progress.epoch - progress.improved_at >= (self.schedule.patience or math.inf):
                 progress.stage += 1
@@ -141,7 +146,8 @@ class Fit:
     def _rate_scale(self, step: int, stage: Stage, steps_per_epoch: int) -> float:
         if self.schedule.decay == "cosine":
             steps = stage.epochs * steps_per_epoch
-            return min(1, (step + 1) / (0.04 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+            cosine = max((1 + math.cos(math.pi * step / steps)) / 2, self.schedule.cosine_floor)
+            return min(1, (step + 1) / (0.04 * steps)) * cosine
         return self.progress.plateau_scale if self.schedule.decay == "plateau" else 1
 
     @torch.no_grad()

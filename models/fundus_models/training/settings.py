@@ -50,6 +50,10 @@ class Schedule(Settings):
     batch_size: Annotated[int, Field(ge=2)] = 16
     """Over all workers together."""
     decay: Literal["constant", "cosine", "plateau"] = "cosine"
+    cosine_floor: Share = 0
+    """The cosine decay is clipped at this share of the learning rate."""
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    """SGD has Nesterov momentum 0.9."""
     plateau_patience: PositiveInt = 20
     plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.8
     patience: PositiveInt | None = None
@@ -59,6 +63,10 @@ class Schedule(Settings):
     validate_every: PositiveInt = 1
     mixed_precision: Literal["gpu", "native", "never"] = "gpu"
     """`native` also uses it on a CPU with bfloat16 instructions, which suits dense convolutions."""
+
+    @property
+    def epochs(self) -> int:
+        return sum(stage.epochs for stage in self.stages)
 
 
 class Training(Settings):
@@ -82,10 +90,18 @@ class GraderTraining(Training):
     """Draw this many photographs of each class an epoch, rather than each photograph once."""
     fit_cut_points: bool = False
     """Move a single-output head's cut points to the best validation kappa."""
+    fuse_eyes: bool = False
+    """Also fit how far a single output should lean on the fellow eye's, for `evaluate` to use."""
+    evidence_penalty: NonNegativeFloat = 0
+    """A BagNet's lambda. It weighs the mean absolute evidence, whatever the batch's or frame's size."""
 
     @model_validator(mode="after")
     def _suits_head(self) -> Self:
-        if self.fit_cut_points and self.head.outputs != 1:
+        if self.evidence_penalty and self.network.kind != "bagnet":
+            raise ValueError("only a BagNet has evidence to penalise; remove evidence_penalty (lambda)")
+        if self.network.kind == "bagnet" and self.preprocessing.size < 41:
+            raise ValueError("a BagNet needs a preprocessing.size of at least 41")
+        if (self.fit_cut_points or self.fuse_eyes) and self.head.outputs != 1:
             raise ValueError(f"a {self.head.kind} head has no cut points; use regression or ordinal")
         if self.head.kind == "multilabel" and (self.per_class or self.monitor == "qwk"):
             raise ValueError("a multi-label head takes no per_class, and must monitor macro_f1, auc or loss")

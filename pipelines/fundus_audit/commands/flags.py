@@ -16,3 +16,9 @@ MaxFailed = Annotated[
         validator=validators.Number(gte=0, lte=1),
     ),
 ]
+Changes = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--set", help="Change one setting of the recipe, as in schedule.batch_size=32. May be repeated."
+    ),
+]

@@ -1,9 +1,6 @@
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from fundus_audit.commands.flags import DataFlags, ResourceFlags
+from fundus_audit.commands.flags import Changes, DataFlags, ResourceFlags
 from fundus_audit.datasets.settings import DataSettings
 from fundus_audit.resources import Resources
 from fundus_audit.runs.folder import lasting_path
@@ -14,7 +11,7 @@ def train(
     recipe: str,
     *,
     out: Path,
-    changes: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    changes: Changes = (),
     data: DataFlags = DataSettings(),
     resources: ResourceFlags = Resources(),
 ) -> None:
@@ -26,8 +23,6 @@ def train(
         A shipped recipe's name, or a YAML file.
     out
         The run's folder. The model is written to OUT/bundle.
-    changes
-        Change one setting of the recipe, as in schedule.batch_size=32. May be repeated.
     """
     settings = load_recipe(recipe, changes)
     from fundus_audit.training.job import train as run

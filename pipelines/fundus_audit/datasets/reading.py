@@ -23,7 +23,7 @@ from fundus_audit.datasets.layouts import (
 )
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.datasets.splits import attach_splits, shared_patients, shuffle_key
+from fundus_audit.datasets.splits import attach_splits, hold_out_patients, shared_patients, shuffle_key
 from fundus_audit.datasets.tables import plain
 from fundus_models.errors import InputError
 
@@ -75,6 +75,8 @@ def read_dataset(settings: DataSettings) -> Dataset:
             )
     if settings.splits:
         attach_splits(dataset, settings.splits)
+    if settings.test_share:
+        hold_out_patients(dataset, settings.test_share)
     if settings.masks:
         attach_masks(dataset, settings.masks, settings)
     if settings.points:

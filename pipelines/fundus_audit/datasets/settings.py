@@ -21,6 +21,8 @@ class DataSettings(Settings):
     """The header of the grades in --labels, where it is not a usual one or several could be meant."""
     splits: Path | None = None
     """Your own splits: a table of image or patient and split, or a folder of lists such as train.txt."""
+    test_share: float | None = Field(None, gt=0, lt=1)
+    """Make this share of the patients the test split, and the rest train, the same ones each time."""
     masks: Path | None = None
     """A folder of REGION/NAME.png masks that span their photographs."""
     points: Path | None = None

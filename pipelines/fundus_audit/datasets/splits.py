@@ -1,6 +1,7 @@
 """Divide photographs so that no patient is on both sides."""
 
 import hashlib
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -89,4 +90,18 @@ def _tabled(dataset: Dataset, path: Path) -> list[Row]:
         replace(row, cells={"image": name, "split": row["split"]})
         for row in rows
         for name in photographs.get(row["patient"], [f"patient {row['patient']}"])
+    ]
+
+
+def hold_out_patients(dataset: Dataset, share: float) -> None:
+    """A patient's split depends on their name alone, so it holds as photographs are added or labelled."""
+    if any(record.split == "test" for record in dataset.records):
+        raise InputError("This dataset has a test split of its own. Leave out --test-share.")
+
+    def held(patient: str) -> bool:
+        return zlib.crc32(hashlib.sha256(patient.encode(errors="surrogatepass")).digest()) < share * 2**32
+
+    dataset.records = [
+        replace(record, split="test" if held(record.patient) else record.split or "train")
+        for record in dataset.records
     ]

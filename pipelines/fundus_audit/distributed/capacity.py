@@ -13,3 +13,10 @@ def plan_workers(resources: Resources, training: bool = False) -> WorkerPlan:
     largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
     can_grow = bool(os.environ.get("FUNDUS_AUDIT_AUTOSCALING"))
     return resources.plan(total.get("CPU", 0), total.get("GPU", 0), largest, can_grow, training)
+
+
+def workers_that_fit(plan: WorkerPlan) -> int:
+    """How many such workers the cluster holds now."""
+    total = ray.cluster_resources()
+    by_cores = total.get("CPU", 0) / plan.threads
+    return int(min(by_cores, total.get("GPU", 0) / plan.gpus) if plan.gpus else by_cores)

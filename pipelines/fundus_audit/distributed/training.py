@@ -1,11 +1,12 @@
 """Run the training loop on Ray Train."""
 
 import logging
+import math
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import ray
@@ -17,25 +18,31 @@ from ray.util.queue import Queue
 from fundus_audit.resources import WorkerPlan
 from fundus_models.errors import InputError
 from fundus_models.networks.weights import load_weights
-from fundus_models.training.loop import Fit, Task
+
+if TYPE_CHECKING:  # Ray Train's controller loads this module too, and starts seconds sooner without timm.
+    from fundus_models.training.loop import Fit, Task
 
 STATE = "state.pt"
 
 
 def train_on_cluster(
-    task: Task,
+    task: "Task",
     start: bytes,
     plan: WorkerPlan,
     checkpoints: Path,
     on_epoch: Callable[[dict[str, float]], None],
+    until: float = math.inf,
 ) -> dict[str, Any]:
-    """Train from the weights `start`, or carry on from `checkpoints`. Returns `Fit`'s best epoch."""
+    """Train from the weights `start`, or carry on from `checkpoints`. Returns `Fit`'s best epoch.
+
+    With `until`, training pauses after that epoch, and a later call carries on.
+    """
     # Ray Train's controller is another process, maybe on another machine, so epochs come back by queue.
     epochs = Queue(actor_options={"num_cpus": 0})
     logging.getLogger("ray.train").setLevel(logging.WARNING)
     trainer = TorchTrainer(
         _train_worker,
-        train_loop_config={"job": ray.put((task, start)), "plan": plan},
+        train_loop_config={"job": ray.put((task, start)), "plan": plan, "until": until},
         scaling_config=ray.train.ScalingConfig(
             num_workers=plan.workers,
             use_gpu=plan.gpus > 0,
@@ -62,6 +69,8 @@ def train_on_cluster(
 
 
 def _train_worker(config: dict[str, Any]) -> None:
+    from fundus_models.training.loop import Fit
+
     plan: WorkerPlan = config["plan"]
     task, start = ray.get(config["job"])
     torch.set_num_threads(plan.threads)
@@ -73,14 +82,14 @@ def _train_worker(config: dict[str, Any]) -> None:
     if checkpoint := ray.train.get_checkpoint():
         fit.resume(_read_state(checkpoint))
     try:
-        for measures in fit.epochs():
+        for measures in fit.epochs(config["until"]):
             _report(fit, measures)
     except InputError as error:
         # Raising would make Ray Train retry something that cannot succeed.
         _report(fit, {"stopped": str(error)})
 
 
-def _report(fit: Fit, measures: dict[str, Any]) -> None:
+def _report(fit: "Fit", measures: dict[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         if fit.rank == 0:
             torch.save(fit.state(), Path(folder, STATE))

@@ -24,3 +24,5 @@ REGION_COLOURS = {
     "dust": "#882255",
     "other": "#DDDDDD",
 }
+
+SERIES_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#999933")

@@ -1,5 +1,6 @@
 """Small pieces shared by everything that writes a run."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,3 +27,8 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             value = dict(enumerate(value))
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with written_whole(path) as partial:
+        partial.write_text(json.dumps(content, indent=1, allow_nan=False))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from fundus_audit.runs.files import flatten, written_whole
+from fundus_audit.runs.files import flatten, write_json
 from fundus_models.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,6 +44,14 @@ class RunFolder:
         """Everything that changes the run's numbers."""
         return self._record["settings"]
 
+    @property
+    def finished(self) -> bool:
+        return (self.path / "summary.json").exists()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return json.loads((self.path / "summary.json").read_bytes())
+
     def table(self, name: str, **options: Any) -> "pd.DataFrame":
         """Options go to `pandas.read_parquet`."""
         import pandas as pd
@@ -76,8 +84,7 @@ def claim_run(out: Path, command: str, settings: Mapping[str, Any]) -> Iterator[
             _refuse_changes(run, command, json.loads(json.dumps(settings)))
         else:
             (out / "mlflow.json").unlink(missing_ok=True)
-            with written_whole(out / "run.json") as path:
-                path.write_text(json.dumps(record, indent=1))
+            write_json(out / "run.json", record)
         yield run
 
 

@@ -22,7 +22,11 @@ class Estimate(NamedTuple):
     high: float | None
 
     def against(self, chance: float) -> Verdict:
-        if self.low is None or self.high is None or (self.low <= chance + 1e-6 and self.high >= chance - 1e-6):
+        if (
+            self.low is None
+            or self.high is None
+            or (self.low <= chance + 1e-6 and self.high >= chance - 1e-6)
+        ):
             return "cannot tell"
         return "above chance" if self.low > chance else "below chance"
 

@@ -14,7 +14,7 @@ from fundus_models.grader import Grader
 from fundus_models.networks.graders import build_grader
 from fundus_models.networks.weights import dump_weights
 from fundus_models.segmenter import Segmenter
-from fundus_models.specs import GraderSpec, SegmenterPart, SegmenterSpec
+from fundus_models.specs import GraderSpec, Head, SegmenterPart, SegmenterSpec
 from fundus_models.training.grading import GradingTask
 from fundus_models.training.loop import Task
 from fundus_models.training.segmenting import SegmentingTask
@@ -60,7 +60,7 @@ def assemble_bundle(
             name=recipe.name,
             training_photographs=seen,
             network=settings.network,
-            head=settings.head.model_copy(update=best[0]["fitted"]),
+            head=Head(**settings.head.model_dump() | best[0]["fitted"]),
             preprocessing=settings.preprocessing,
             presegmenter=painter.spec if painter else None,
         )

@@ -106,7 +106,11 @@ class Cohort:
     def examples(self, records: Sequence[ImageRecord], recipe: GraderRecipe | PartRecipe) -> list[Example]:
         examples = [(record, self.prepared[record.image_id].example) for record in records]
         head = recipe.head if isinstance(recipe, GraderRecipe) else None
-        return [replace(e, truth=head.truth(r.grade, r.labels)) if head else e for r, e in examples if e]
+        return [
+            replace(e, truth=head and head.truth(r.grade, r.labels), patient=r.patient)
+            for r, e in examples
+            if e
+        ]
 
     def table(self) -> pd.DataFrame:
         rows = [(record.image_id, "training", None) for record in self.training]
@@ -117,7 +121,7 @@ class Cohort:
 
 def _read(source: DataSettings, command_line: DataSettings) -> list[ImageRecord]:
     fields = source.model_dump(include=set(DataSettings.model_fields), exclude_none=True)
-    dataset = read_dataset(DataSettings(**{"data": command_line.data, "limit": command_line.limit} | fields))
+    dataset = read_dataset(DataSettings(**command_line.model_dump(include={"data", "limit"}) | fields))
     for note in dataset.notes:
         print(note)
     return dataset.records

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fundus_audit.datasets.record import ImageRecord
+from fundus_audit.quality import QualityFilter
 from fundus_audit.runs.files import written_whole
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import UnusablePhotograph
@@ -41,6 +42,7 @@ class FrameWriter:
     preprocessing: Preprocessing
     regions: Sequence[str] = ()
     presegmenter: ModelBundle | None = field(default=None, repr=False)
+    quality: QualityFilter = field(default_factory=QualityFilter, repr=False)
 
     def __call__(self, requests: Sequence[Request]) -> list[Prepared]:
         prepared = []
@@ -59,10 +61,14 @@ class FrameWriter:
         if held_out:
             return Prepared(record.image_id, fingerprint(load_photograph(record.path, 256)))
         painted_at = self._painter.spec.decode_size if self._painter else 0
-        photograph = load_photograph(record.path, max(self.preprocessing.size, painted_at))
+        photograph = load_photograph(
+            record.path, max(self.preprocessing.size, painted_at, self.quality.decode_size)
+        )
+        if self.quality.least and (reason := self.quality(photograph)[1]):
+            raise UnusablePhotograph(reason)
         stem = self.folder / hashlib.sha256(record.image_id.encode()).hexdigest()[:24]
         path = _save(stem.with_suffix(".npy"), grading_frame(photograph, self.preprocessing, self._painter))
-        if not self.regions:
+        if record.masks.keys().isdisjoint(self.regions):
             return Prepared(record.image_id, fingerprint(photograph), Example(path))
         geometry = self.preprocessing.geometry(photograph)
         planes = np.zeros((len(self.regions), *geometry.size), np.uint8)

@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, JsonValue, PositiveInt, ValidationError, model_validator
 
 from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.quality import QualitySettings
 from fundus_audit.yaml_files import read_yaml
 from fundus_models.errors import InputError
 from fundus_models.settings import Settings, describe_problems
 from fundus_models.training.settings import GraderTraining, SegmenterTraining
 
 RECIPES = Path(str(files("fundus_audit") / "recipes"))
+SHORT_NAMES = {"lambda": "evidence_penalty", "learning_rate": "schedule.stages.-1.learning_rate"}
 
 
 class Source(DataSettings):
@@ -24,7 +26,7 @@ class Source(DataSettings):
     """Take only grade-0 photographs, as ones in which every lesion is absent."""
 
 
-class Selection(Settings):
+class Selection(QualitySettings):
     """Which photographs one network learns from."""
 
     sources: tuple[Source, ...] = ()
@@ -46,6 +48,17 @@ class PartRecipe(SegmenterTraining, Selection):
     pass
 
 
+class Search(Settings):
+    """What `tune` tries, and how it chooses."""
+
+    space: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = {}
+    """Values by setting, named as for --set. Every combination is one trial."""
+    tolerance: Annotated[float, Field(ge=0)] = 0.02
+    """Over lambdas, the sparsest model wins among those this close to the best validation score."""
+    grace_epochs: PositiveInt | None = None
+    """ASHA compares trials at this epoch and at each doubling of it. By default a quarter of the way."""
+
+
 class Recipe(Settings):
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
     grader: GraderRecipe | None = None
@@ -53,6 +66,7 @@ class Recipe(Settings):
     """One entry for each network. They are trained in turn and saved as one bundle."""
     half_precision: bool = False
     """Store the kernels as float16, which halves the bundle."""
+    search: Search = Search()
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
@@ -66,6 +80,10 @@ class Recipe(Settings):
     @property
     def networks(self) -> tuple[GraderRecipe | PartRecipe, ...]:
         return (self.grader,) if self.grader else self.segmenter
+
+    @property
+    def network_names(self) -> list[str]:
+        return ["grader"] if self.grader else ["-".join(part.regions) for part in self.segmenter]
 
 
 def load_recipe(recipe: str, changes: Sequence[str] = ()) -> Recipe:
@@ -86,7 +104,7 @@ def load_recipe(recipe: str, changes: Sequence[str] = ()) -> Recipe:
 def _apply(fields: dict[str, Any], change: str) -> None:
     """A name that does not start at the top of the recipe applies to each of its networks."""
     name, equals, value = change.partition("=")
-    *parents, leaf = keys = name.strip().split(".")
+    *parents, leaf = keys = SHORT_NAMES.get(name.strip(), name.strip()).split(".")
     networks = [fields["grader"]] if "grader" in fields else fields.get("segmenter", [])
     try:
         for node in [fields] if keys[0] in Recipe.model_fields else networks:

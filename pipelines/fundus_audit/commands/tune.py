@@ -1,0 +1,43 @@
+from pathlib import Path
+
+from fundus_audit.commands.flags import Changes, DataFlags, ResourceFlags
+from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.resources import Resources
+from fundus_audit.runs.folder import lasting_path
+from fundus_audit.sweeps.space import variants
+from fundus_audit.tracking import ui_hint
+
+
+def tune(
+    recipe: str,
+    *,
+    out: Path,
+    search: tuple[str, ...] = (),
+    changes: Changes = (),
+    data: DataFlags = DataSettings(),
+    resources: ResourceFlags = Resources(),
+) -> None:
+    """Train a recipe at several settings, and register the best. Running the same command again resumes.
+
+    Parameters
+    ----------
+    recipe
+        A shipped recipe's name, or a YAML file.
+    out
+        The sweep's folder. The winner is written to OUT/bundle.
+    search
+        One setting's values, as in lambda=0,0.1 or network.backbone=resnet18,resnet50. May be repeated.
+        By default the recipe's own search, or else lambda and the learning rate.
+    """
+    trials = variants(recipe, changes, search)
+    from fundus_audit.sweeps.job import tune as run
+
+    out = lasting_path(out)
+    summary = run(trials, data, resources, out)
+    for name, trial in summary["trials"].items():
+        figures = "".join(f", {key} {trial[key]:.3g}" for key in ("score", "sparsity") if key in trial)
+        print(f"{'*' if name == summary['winner'] else ' '} {name}: {trial['status']}{figures}")
+    print(
+        f"Plot: {out / 'sweep.png'}\nAudit the winner with: --model {summary['registered'] or out / 'bundle'}"
+    )
+    print(ui_hint(out.parent))

@@ -1,0 +1,1 @@
+"""Train one recipe at many settings, and choose among the results."""
