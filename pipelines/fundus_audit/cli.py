@@ -1,5 +1,6 @@
 """The `fundus-audit` command. Subcommands are imported only when called, so that help is instant."""
 
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from fundus_models.settings import describe_problems
 # Subcommand `check-data` is the object `check_data` in commands/check_data.py.
 COMMANDS = {
     "explain": "Audit graders: make heatmaps and score them against regions.",
+    "score": "Score heatmaps that you made yourself.",
     "segment": "Predict and store masks for every photograph.",
     "import-model": "Make a bundle of your own grader, from timm or from your code.",
     "check-data": "Check photographs, labels and masks before spending compute on them.",
@@ -26,6 +28,7 @@ COMMANDS = {
     "ui": "Open MLflow to compare runs.",
     "train": "Train a grader or a segmenter from a recipe.",
     "tune": "Train a recipe at several settings, and register the best.",
+    "selftest": "Check that the audit tells an honest model from one with a shortcut.",
     "study": "Run a reader study: grading with and without AI, annotation, heatmap review.",
 }
 
@@ -65,6 +68,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"Error: {describe_problems(error)}")
     except InputError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        sys.exit("Error: the disk is full. Free some space, and run the same command again to resume.")
 
 
 def launch(command: str) -> None:

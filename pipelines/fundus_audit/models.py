@@ -9,7 +9,7 @@ from typing import Any
 from fundus_audit.quality import QualityFilter, QualitySettings
 from fundus_audit.tracking import download_model
 from fundus_models.bundle import ModelBundle
-from fundus_models.specs import SegmenterSpec
+from fundus_models.specs import GraderSpec, SegmenterSpec
 
 STARTER_GRADER = "starter-grader"
 STARTER_SEGMENTER = "starter-segmenter"
@@ -38,8 +38,11 @@ def describe_model(bundle: ModelBundle) -> dict[str, Any]:
     spec = bundle.spec
     if isinstance(spec, SegmenterSpec):
         return {"digest": bundle.digest, "regions": spec.regions}
+    return {"digest": bundle.digest} | describe_grader(spec)
+
+
+def describe_grader(spec: GraderSpec) -> dict[str, Any]:
     return {
-        "digest": bundle.digest,
         "head": spec.head.kind,
         "label": spec.head.label,
         "classes": spec.head.classes,

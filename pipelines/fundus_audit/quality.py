@@ -9,7 +9,6 @@ from pydantic import Field
 
 from fundus_models.bundle import ModelBundle
 from fundus_models.imaging.photograph import Photograph
-from fundus_models.imaging.quality import gradability
 from fundus_models.settings import Settings
 
 FILTERED = "filtered: "
@@ -31,6 +30,9 @@ class QualityFilter:
     def decode_size(self) -> int:
         return self.model.grader.decode_size if self.model else 0
 
+    def describe(self) -> dict[str, float | str | None]:
+        return {"least": self.least, "model": self.model.digest if self.model else None}
+
     def __call__(self, photograph: Photograph) -> tuple[float, str | None]:
         """The score, and the reason if it is too low."""
         score = self._score(photograph)
@@ -39,6 +41,8 @@ class QualityFilter:
     @cached_property
     def _score(self) -> Callable[[Photograph], float]:
         if self.model is None:
+            from fundus_models.imaging.quality import gradability
+
             return gradability
         import torch
 

@@ -22,15 +22,18 @@ class WorkerPlan:
 
 class Resources(Settings):
     workers: PositiveInt | None = None
-    """By default one per GPU. Without GPUs, one per core for inference and one in all for training."""
+    """By default as many as the GPUs hold. Without GPUs, one per core, or for training one in all."""
     gpus_per_worker: NonNegativeFloat | None = None
-    """By default 1 if there is a GPU. A fraction shares a GPU; 0 uses none."""
+    """A fraction shares a GPU, and 0 uses none. By default 1, or for inference less if cores are many."""
     threads: PositiveInt | None = None
     """CPU cores per worker. By default the cores are shared out."""
 
     def plan(self, cpus: float, gpus: float, node_cpus: float, can_grow: bool, training: bool) -> WorkerPlan:
         """Fit the request to a cluster with `cpus` and `gpus` now, and `node_cpus` on its largest node."""
         each = float(gpus > 0) if self.gpus_per_worker is None else self.gpus_per_worker
+        if gpus and not (training or self.workers) and self.gpus_per_worker is None:
+            # While one worker scores on its core, another keeps the GPU busy.
+            each = 1 / (4 if cpus >= 12 * gpus else 2 if cpus >= 6 * gpus else 1)
         if each > 1:
             raise InputError("A worker uses at most one GPU. Lower --gpus-per-worker and raise --workers.")
         if each:
@@ -45,7 +48,7 @@ class Resources(Settings):
                 f"{workers} workers need {workers * each:g} GPUs, but there are {gpus:g}. "
                 "Lower --workers, or run on CPUs with --gpus-per-worker 0."
             )
-        if not can_grow and (workers * threads > cpus or threads > node_cpus):
+        if not can_grow and (workers * threads * (training or not each) > cpus or threads > node_cpus):
             raise InputError(
                 f"{workers} workers of {threads} cores do not fit in {cpus:g} cores. "
                 "Lower --workers or --threads."

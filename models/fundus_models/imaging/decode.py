@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from fundus_models.errors import UnusablePhotograph
+from fundus_models.errors import InputError, UnusablePhotograph
+from fundus_models.storage import local_file
 
 MAX_PIXELS = 64_000_000  # A six-field montage is 6528x6528, or 43 million.
 
@@ -21,20 +22,22 @@ def decode(path: str, at_least: int | None = None) -> tuple[np.ndarray, tuple[in
     A JPEG is decoded at 1/2, 1/4 or 1/8 scale where that leaves both sides `at_least` pixels long.
     """
     try:
-        if is_dicom(path):
-            return _decode_dicom(path)
-        with Image.open(path, formats=FORMATS) as image:
-            refuse_huge(image.size)
-            if ";16" in str(image.tile) or image.mode in {"I", "I;16", "F"}:
-                return _decode_deep(path)
-            return _decode_ordinary(image, at_least)
-    except UnusablePhotograph:
+        with local_file(path) as file:
+            if not Path(file).stat().st_size:
+                raise UnusablePhotograph("the file is empty")
+            if is_dicom(file):
+                return _decode_dicom(file)
+            with Image.open(file, formats=FORMATS) as image:
+                refuse_huge(image.size)
+                if ";16" in str(image.tile) or image.mode in {"I", "I;16", "F"}:
+                    return _decode_deep(file)
+                return _decode_ordinary(image, at_least)
+    except InputError:
         raise
     except FileNotFoundError as error:
         raise UnusablePhotograph("the file is missing") from error
     except UnidentifiedImageError as error:
-        problem = "is not a photograph in a known format" if Path(path).stat().st_size else "is empty"
-        raise UnusablePhotograph(f"the file {problem}") from error
+        raise UnusablePhotograph("the file is not a photograph in a known format") from error
     except Image.DecompressionBombError as error:
         raise UnusablePhotograph(f"too large: over the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # Decoders meet a damaged file with almost any kind of exception.

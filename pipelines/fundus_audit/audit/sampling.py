@@ -1,4 +1,4 @@
-"""Choose the photographs that get the costly methods, and whose maps are kept."""
+"""Choose the photographs that get the costly methods and the checks, and whose maps are kept."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,8 +20,9 @@ def assign(
         taken[record.grade] += 1
         turns[record.image_id] = taken[record.grade]
     order = sorted(turns, key=turns.__getitem__)
-    kept, costly = set(order[: settings.keep_maps]), set(order[: settings.sample])
+    sampled = set(order[: settings.sample])
+    kept = set(order[: max(settings.keep_maps, settings.sample * settings.checks)])
     return [
-        Assignment(record, record.image_id in kept, record.image_id in costly, stored[i] if stored else None)
+        Assignment(record, record.image_id in kept, record.image_id in sampled, stored[i] if stored else None)
         for i, record in enumerate(records)
     ]

@@ -9,93 +9,95 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fundus_audit.runs.files import written_whole
+from fundus_audit.audit import comparisons, lesion_figures, reliance, trust
+from fundus_audit.audit.tabulated import Tabulated
+from fundus_audit.quality import FILTERED
 from fundus_audit.runs.folder import RunFolder
-from fundus_audit.stats.agreement import grading_agreement
-from fundus_audit.stats.lift import summarise_scores
-from fundus_models.bundle import ModelBundle
-from fundus_models.imaging.fingerprint import matches
+from fundus_audit.stats.grading import grading_agreement
+from fundus_audit.stats.lift import share_lift, summarise_scores
+from fundus_models.attribution.heatmap import COMPLETENESS_LIMIT
 from fundus_models.regions import REGIONS
 
 GROUP = ["model", "method", "region", "mask_source"]
-LARGE_GAP = 0.1  # a completeness gap above this means that IG had too few steps
+BROKEN_DOWN = ("lesions", "OD", "rim", "dust")
+STRATA = ("grade", "correct", "camera", "quality")
 
 
-def mark_training_overlap(
-    run: RunFolder, graders: Mapping[str, ModelBundle], segmenters: Sequence[ModelBundle]
-) -> dict[str, int | None]:
-    """Add `in_training` to predictions.parquet, and count it by model. None if a model does not record it."""
-    images = run.table("images", columns=["image_id", "fingerprint"]).dropna()
-    seen = {}
-    for name, bundle in [*graders.items(), *((bundle.spec.name, bundle) for bundle in segmenters)]:
-        if known := bundle.spec.training_photographs:
-            seen[name] = {images.image_id.iloc[row] for row, _ in matches(images.fingerprint.tolist(), known)}
-    predictions = pq.read_table(run.path / "predictions.parquet")
-    pairs = zip(predictions["model"].to_pylist(), predictions["image_id"].to_pylist(), strict=True)
-    flags = pa.array(
-        [image_id in seen[model] if model in seen else None for model, image_id in pairs], pa.bool_()
-    )
-    with written_whole(run.path / "predictions.parquet") as path:
-        column = predictions.schema.get_field_index("in_training")
-        pq.write_table(predictions.set_column(column, "in_training", flags), path, compression="zstd")
-    return dict.fromkeys(graders) | {name: len(ids) for name, ids in seen.items()}
-
-
-def write_summary(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence[str]) -> dict[str, Any]:
-    settings = run.settings
-    images = run.table("images", columns=["image_id", "status", "patient", "grade"])
-    predictions = run.table("predictions", columns=["image_id", "model", "predicted", "truth", "correct"])
-    predictions = predictions.merge(images[["image_id", "patient", "grade"]])
-    grading = {
-        name: grading_agreement(
-            predictions[predictions.model == name], len(model["classes"]), settings["seed"]
-        )
-        for name, model in settings["models"].items()
-    }
-    summary = {
-        "photographs": {status: int((images.status == status).sum()) for status in ("ok", "failed")},
+def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence[str]) -> dict[str, Any]:
+    settings, tables = run.settings, Tabulated(run)
+    reasons = run.table("images", columns=["reason"]).reason.dropna()
+    filtered = int(reasons.str.startswith(FILTERED).sum())
+    regions = [
+        key
+        | summarise_scores(scores, tables.seed)
+        | _hit_counts(scores)
+        | _gaps(scores)
+        | _breakdowns(key, scores, tables.seed)
+        for key, scores in _score_groups(tables)
+    ]
+    changes = reliance.reliance(tables)
+    return {
+        "photographs": {"ok": len(tables.images), "failed": len(reasons) - filtered, "filtered": filtered},
         "notes": list(notes),
         "in_training": dict(overlap),
-        "grading": {name: {k: v._asdict() for k, v in figures.items()} for name, figures in grading.items()},
-        "regions": [
-            key | summarise_scores(scores, settings["seed"]) | _hit_counts(scores) | _gaps(scores)
-            for key, scores in score_groups(run, predictions)
-        ],
+        "verdicts": {
+            model: reliance.verdict([r for r in changes if r["model"] == model])
+            for model in settings["models"]
+        },
+        "grading": {
+            name: grading_agreement(
+                tables.cases[tables.cases.model == name], len(model["classes"]), tables.seed
+            )
+            for name, model in settings["models"].items()
+        },
+        "regions": regions,
+        "reliance": changes,
+        "controls": trust.controls(tables),
+        "curves": trust.curves(tables),
+        "lesion_sizes": lesion_figures.by_size(tables),
+        "clinical": lesion_figures.by_supported_grade(tables),
+        "localisation": lesion_figures.localisation(tables),
+        "agreement": comparisons.map_agreement(tables),
+        "comparisons": comparisons.paired(
+            tables, [{k: row[k] for k in GROUP} for row in regions if row["measures"]]
+        ),
         "settings": settings,
         "versions": {name: version(name) for name in ("fundus-audit", "torch", "timm", "numpy", "pillow")},
     }
-    with written_whole(run.path / "summary.json") as path:
-        path.write_text(json.dumps(summary, indent=1, allow_nan=False))
-    return summary
-
-
-def score_groups(run: RunFolder, predictions: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
-    """Each model, method, region and source's scores, joined to `predictions`. One is in memory at a time."""
-    keys: set[tuple[str, ...]] = set()
-    for batch in pq.ParquetFile(run.path / "scores.parquet").iter_batches(columns=GROUP):
-        keys.update(tuple(row.values()) for row in pa.table(batch).group_by(GROUP).aggregate([]).to_pylist())
-    order = [*run.settings["models"], *run.settings["methods"], *REGIONS, "expert", "predicted", "derived"]
-    for key in sorted(keys, key=lambda key: [order.index(part) for part in key]):
-        named = dict(zip(GROUP, key, strict=True))
-        scores = run.table("scores", filters=[(column, "==", value) for column, value in named.items()])
-        yield named, scores.merge(predictions, on=["image_id", "model"])
 
 
 def headline_metrics(summary: Mapping[str, Any]) -> dict[str, float | None]:
     """Metrics for MLflow. With one model its name is left out, so that runs of different models line up."""
-    several = len(summary["settings"]["models"]) > 1
+
+    def prefix(model: str) -> str:
+        return f"{model}/" * (len(summary["settings"]["models"]) > 1)
+
     metrics = {f"photographs/{status}": count for status, count in summary["photographs"].items()}
     for model, figures in summary["grading"].items():
-        metrics |= {
-            f"{model}/" * several + f"grading/{name}": each["value"] for name, each in figures.items()
-        }
+        metrics |= {f"{prefix(model)}grading/{name}": each["value"] for name, each in figures.items()}
     for row in summary["regions"]:
         if share := row["measures"].get("attribution_share"):
-            name = f"{row['model']}/" * several + f"{row['method']}/{row['region']}_{row['mask_source']}"
+            name = f"{prefix(row['model'])}{row['method']}/{row['region']}_{row['mask_source']}"
             metrics[f"share/{name}"] = share["mean"]
             for bound, label in (("value", "lift"), ("low", "lift_low"), ("high", "lift_high")):
                 metrics[f"{label}/{name}"] = share["lift"][bound]
+    for row in summary["reliance"]:
+        metrics[f"reliance/{prefix(row['model'])}{row['region']}_{row['mask_source']}"] = row["effect"][
+            "value"
+        ]
     return metrics
+
+
+def _score_groups(tables: Tabulated) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
+    """Each model, method, region and source's scores. One is in memory at a time."""
+    keys: set[tuple[str, ...]] = set()
+    for batch in pq.ParquetFile(tables.run.path / "scores.parquet").iter_batches(columns=GROUP):
+        keys.update(tuple(row.values()) for row in pa.table(batch).group_by(GROUP).aggregate([]).to_pylist())
+    settings = tables.run.settings
+    order = [*settings["models"], *settings["methods"], *REGIONS, "expert", "predicted", "derived"]
+    for key in sorted(keys, key=lambda key: [order.index(part) for part in key]):
+        named = dict(zip(GROUP, key, strict=True))
+        yield named, tables.read("scores", **named)
 
 
 def _hit_counts(scores: pd.DataFrame) -> dict[str, Any]:
@@ -107,8 +109,24 @@ def _hit_counts(scores: pd.DataFrame) -> dict[str, Any]:
 
 def _gaps(scores: pd.DataFrame) -> dict[str, Any]:
     gaps = scores.completeness_gap.dropna()
-    return (
-        {"completeness_gap": {"median": gaps.median(), "large": int((gaps > LARGE_GAP).sum())}}
-        if len(gaps)
-        else {}
-    )
+    if gaps.empty:
+        return {}
+    return {"completeness_gap": {"median": gaps.median(), "large": int((gaps > COMPLETENESS_LIMIT).sum())}}
+
+
+def _breakdowns(key: Mapping[str, str], scores: pd.DataFrame, seed: int) -> dict[str, Any]:
+    """The lift within each level of each stratum that varies."""
+    if key["region"] not in BROKEN_DOWN:
+        return {}
+    scored = scores.loc[
+        scores.status == "ok", ["patient", "attribution_share", "attribution_share_chance", *STRATA]
+    ]
+    return {
+        "by": {
+            stratum: {
+                str(level): share_lift(rows, seed) for level, rows in scored.groupby(stratum, observed=True)
+            }
+            for stratum in STRATA
+            if scored[stratum].nunique() > 1
+        }
+    }

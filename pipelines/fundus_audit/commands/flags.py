@@ -4,7 +4,9 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from fundus_audit.audit.settings import AuditSettings
 from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.quality import QualitySettings
 from fundus_audit.resources import Resources
 
 DataFlags = Annotated[DataSettings, Parameter(name="*", group="Photographs")]
@@ -22,3 +24,5 @@ Changes = Annotated[
         name="--set", help="Change one setting of the recipe, as in schedule.batch_size=32. May be repeated."
     ),
 ]
+QualityFlags = Annotated[QualitySettings, Parameter(name="*", group="Photographs")]
+AuditFlags = Annotated[AuditSettings, Parameter(name="*", group="Heatmaps")]

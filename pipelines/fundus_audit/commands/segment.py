@@ -4,7 +4,8 @@ from fundus_audit.commands.flags import DataFlags, MaxFailed, ResourceFlags
 from fundus_audit.datasets.settings import DataSettings
 from fundus_audit.models import STARTER_SEGMENTER
 from fundus_audit.resources import Resources
-from fundus_audit.runs.folder import RunFolder, lasting_path
+from fundus_audit.runs.destination import destination
+from fundus_audit.runs.folder import RunFolder
 from fundus_models.regions import REGIONS
 
 
@@ -32,11 +33,12 @@ def segment(
     from fundus_audit.runs.streamed import check_failures
     from fundus_audit.segmentation import job
 
-    run = RunFolder(lasting_path(out))
-    for region, share in job.segment(data, segmenter, resources, run.path).items():
-        print(f"{REGIONS[region]}: found in {share:.0%} of photographs")
-    print(f"Contact sheet: {write_mask_sheet(run)}")
-    if export_masks:
-        print(f"Masks: {job.export_masks(run)}")
-    print(f"Reuse them with: explain --segmenter {run.path}")
-    check_failures(run, max_failed)
+    with destination(out) as (folder, shown):
+        run = RunFolder(folder)
+        for region, share in job.segment(data, segmenter, resources, folder).items():
+            print(f"{REGIONS[region]}: found in {share:.0%} of photographs")
+        print(f"Contact sheet: {shown}/{write_mask_sheet(run).name}")
+        if export_masks:
+            print(f"Masks: {shown}/{job.export_masks(run).name}")
+        print(f"Reuse them with: explain --segmenter {shown}")
+        check_failures(run, max_failed)

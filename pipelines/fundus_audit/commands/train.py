@@ -3,7 +3,7 @@ from pathlib import Path
 from fundus_audit.commands.flags import Changes, DataFlags, ResourceFlags
 from fundus_audit.datasets.settings import DataSettings
 from fundus_audit.resources import Resources
-from fundus_audit.runs.folder import lasting_path
+from fundus_audit.runs.destination import lasting_path
 from fundus_audit.training.recipe import load_recipe
 
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
 
 from fundus_audit.datasets.record import Dataset, ImageRecord
 from fundus_models.errors import InputError
 from fundus_models.imaging.decode import is_dicom
+from fundus_models.storage import local_file
 
 PHOTOGRAPH_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".ppm", ".gif", ".webp", ".jp2"),
@@ -102,22 +102,22 @@ def photographs_in(
         for relative in namesakes:
             name = stem if len(namesakes) == 1 else relative
             image_id = "/".join(filter(None, (dataset, split, name)))
-            patient, eye = _patient_and_eye(stem, dataset)
-            found.records.append(
-                ImageRecord(image_id, f"{folder}/{relative}", patient or image_id, eye, split)
-            )
+            found.records.append(photograph_record(image_id, f"{folder}/{relative}", stem, dataset, split))
     found.note("Empty files or broken links, which will fail", empty)
     found.note("Archives or archive parts, which must be unpacked to be read", archives)
     found.note("Files left out because they are not in a photograph format", others)
     return found
 
 
-def _patient_and_eye(stem: str, dataset: str) -> tuple[str | None, Literal["left", "right"] | None]:
+def photograph_record(
+    image_id: str, path: str, stem: str, dataset: str = "", split: str | None = None
+) -> ImageRecord:
+    """A stem such as `12_left` gives the patient and the eye. Otherwise each photograph is its own patient."""
     if not (named := _EYE_NAME.fullmatch(stem)):
-        return None, None
+        return ImageRecord(image_id, path, image_id, None, split)
     # Without the folders, so that a patient with an eye in each of two splits is seen to be one.
-    patient = "/".join(filter(None, (dataset, named[1].rpartition("/")[2])))
-    return patient, "left" if named[2].lower() == "left" else "right"
+    patient = "/".join(filter(None, (dataset, named[1].rpartition("/")[2]))) or image_id
+    return ImageRecord(image_id, path, patient, "left" if named[2].lower() == "left" else "right", split)
 
 
 def _is_bare_dicom(entry: os.DirEntry[str]) -> bool:
@@ -125,4 +125,7 @@ def _is_bare_dicom(entry: os.DirEntry[str]) -> bool:
     suffix = Path(entry.name).suffix
     if (suffix and not suffix[1:].isdigit()) or entry.name == "DICOMDIR":
         return False
-    return entry.is_file() and os.access(entry, os.R_OK) and is_dicom(entry.path)
+    if not (entry.is_file() and os.access(entry, os.R_OK)):
+        return False
+    with local_file(entry.path) as file:
+        return is_dicom(file)

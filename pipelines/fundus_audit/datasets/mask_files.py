@@ -10,6 +10,7 @@ from PIL.ExifTags import Base as Tag
 
 from fundus_models.errors import UnusablePhotograph
 from fundus_models.imaging.decode import FORMATS, refuse_huge
+from fundus_models.storage import local_file
 
 _UNCOMPRESSED, _DEFLATE = 1, 8
 
@@ -17,14 +18,14 @@ _UNCOMPRESSED, _DEFLATE = 1, 8
 def mask_values(path: str) -> np.ndarray:
     """(h, w) in the file's own depth, where 0 is black or transparent."""
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with local_file(path) as file, Image.open(file, formats=FORMATS) as image:
             refuse_huge(image.size)
             if image.mode in {"RGB", "RGBA", "LA", "CMYK"}:
                 red, green, blue, alpha = cv2.split(
                     np.asarray(image if image.mode == "RGBA" else image.convert("RGBA"))
                 )
                 return cv2.min(cv2.max(cv2.max(red, green), blue), alpha)
-            values = _tiff_strips(image, path)
+            values = _tiff_strips(image, file)
             if values is None:
                 values = np.asarray(image)
             # A two-colour palette on black needs no look-up, which would decode a TIFF again.

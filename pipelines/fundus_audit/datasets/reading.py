@@ -22,6 +22,7 @@ from fundus_audit.datasets.layouts import (
     retinal_lesions,
 )
 from fundus_audit.datasets.record import Dataset
+from fundus_audit.datasets.remote import listed
 from fundus_audit.datasets.settings import DataSettings
 from fundus_audit.datasets.splits import attach_splits, hold_out_patients, shared_patients, shuffle_key
 from fundus_audit.datasets.tables import plain
@@ -57,15 +58,29 @@ def read_dataset(settings: DataSettings) -> Dataset:
         raise InputError(f"--dataset {layout} has one set of masks. Leave out --annotator.")
     dataset = Dataset()
     root = _root(settings, layout, dataset)
-    paths = {name: value.expanduser().resolve() for name, value in settings if isinstance(value, Path)}
+    given = _resolved(settings)
     beside = folder.annotations_beside(root) if layout == "folder" else {}
-    split = settings.split and split_name(settings.split)
-    settings = settings.model_copy(update={**beside, **paths, "split": split})
-
+    settings = given.model_copy(
+        update={name: path for name, path in beside.items() if not getattr(given, name)}
+    )
     dataset.extend(LAYOUTS[layout](root, settings))
     if not dataset.records:
         problem = f"There are no photographs under {root} in the layout {layout}. Check --data and --dataset."
         raise InputError(" ".join([problem, *dataset.notes]))
+    return _annotate(dataset, settings)
+
+
+def annotate(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Attach the labels, splits and masks of `settings` to photographs that were not read from a folder."""
+    return _annotate(dataset, _resolved(settings))
+
+
+def _resolved(settings: DataSettings) -> DataSettings:
+    paths = {name: listed(value) for name, value in settings if isinstance(value, Path) and name != "data"}
+    return settings.model_copy(update={**paths, "split": settings.split and split_name(settings.split)})
+
+
+def _annotate(dataset: Dataset, settings: DataSettings) -> Dataset:
     if settings.labels:
         rows = read_labels(settings.labels, settings.grade_column)
         if not attach_labels(dataset, rows, settings.split):
@@ -88,7 +103,7 @@ def read_dataset(settings: DataSettings) -> Dataset:
 
 def _root(settings: DataSettings, layout: str, dataset: Dataset) -> Path:
     if settings.data is not None:
-        if not (root := settings.data.expanduser().resolve()).is_dir():
+        if not (root := listed(settings.data)).is_dir():
             raise InputError(f"{root} is not a folder. Point --data at the folder of photographs.")
         return root
     if layout != "folder":

@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 Decoded = TypeVar("Decoded")
 Result = TypeVar("Result")
 
-_LARGEST_BATCH = 16
+_LARGEST_BATCH = 32
 _CRASHES = (RayActorError, WorkerCrashedError)
 
 
@@ -29,11 +29,13 @@ def stream(
     make_worker: Callable[[], Callable[[Decoded], Result]],
     plan: WorkerPlan,
     crashed: Callable[[Item], Result],
+    on_pace: Callable[[Any], None] | None = None,
 ) -> Iterator[Result]:
     """Yield one result per batch of items, in order. Each actor calls `make_worker` once.
 
     Results come back to the driver, so workers need no access to the output folder. An item that kills
     its process is found by trying the suspects alone, and gets the result `crashed(item)`.
+    `on_pace` is given one worker's `pace()` before any result.
     """
     _configure()
     # Small batches let the workers of a short job finish together.
@@ -42,7 +44,12 @@ def stream(
     done = 0
     while done < len(batches):
         try:
-            for result in _through_pool(batches[done:], decode, make_worker, plan):
+            # An empty batch asks a worker for its pace.
+            results = _through_pool([[]] * bool(on_pace) + batches[done:], decode, make_worker, plan)
+            if on_pace:
+                on_pace(_unpack(next(results)))
+                on_pace = None
+            for result in results:
                 yield _unpack(result)
                 done += 1
         except _CRASHES:
@@ -125,7 +132,7 @@ class _Actor:
         self.make_worker, self.decode = make_worker, decode
 
     @cached_property
-    def work(self) -> Callable:
+    def work(self) -> Any:
         return self.make_worker()
 
     def load(self) -> bool:
@@ -133,9 +140,12 @@ class _Actor:
 
     def __call__(self, rows: dict[str, Any]) -> dict[str, list[bytes]]:
         try:
-            results = [
-                self.work(self.decode(i) if self.decode else i) for i in map(pickle.loads, rows["item"])
-            ]
+            results = [self._result(pickle.loads(item)) for item in rows["item"]]
         except InputError as error:
             results = [error]  # raised again in the driver, free of Ray's tracebacks
         return {"item": [pickle.dumps(result) for result in results]}
+
+    def _result(self, batch: Any) -> Any:
+        if batch == []:
+            return self.work.pace()
+        return self.work(self.decode(batch) if self.decode else batch)

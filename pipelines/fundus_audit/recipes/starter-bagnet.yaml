@@ -1,7 +1,7 @@
 # The starter BagNet, slim enough for one core. Run `tune` with --data pointing at IDRiD.
 search:
   space: {lambda: [0, 0.03, 0.15], learning_rate: [0.01, 0.03]}
-  grace_epochs: 12
+  grace_epochs: 9
 grader:
   sources: [{dataset: idrid-grading}]
   exclude: [{dataset: idrid-segmentation}]
@@ -15,5 +15,5 @@ grader:
   schedule:
     batch_size: 6
     mixed_precision: native
-    validate_every: 6
-    stages: [{epochs: 24, learning_rate: 0.01, weight_decay: 0.01}]
+    validate_every: 9
+    stages: [{epochs: 18, learning_rate: 0.01, weight_decay: 0.01}]

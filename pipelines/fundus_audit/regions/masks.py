@@ -32,6 +32,7 @@ def gather_regions(
     predicted: Planes,
     expected: Collection[str],
     predict_all: bool = False,
+    derived: Mapping[str, np.ndarray | None] = {},
 ) -> dict[Region, np.ndarray | None]:
     """Every region to score. Those in `expected` that this photograph's experts did not mark are None."""
     regions: dict[Region, np.ndarray | None] = {}
@@ -47,7 +48,9 @@ def gather_regions(
             regions[Region(name, "predicted")] = predicted[name]
     rim = (~geometry.retina(RIM_WIDTH)).astype(np.float32)
     regions[Region("rim", "derived")] = rim
-    regions[Region("other", "derived")] = 1 - reduce(np.maximum, {**predicted, **expert}.values(), rim)
+    regions |= {Region(name, "derived"): plane for name, plane in derived.items()}
+    named = [plane for plane in {**predicted, **expert, **derived}.values() if plane is not None]
+    regions[Region("other", "derived")] = 1 - reduce(np.maximum, named, rim)
     return regions
 
 

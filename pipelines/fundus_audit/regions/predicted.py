@@ -1,24 +1,30 @@
 """Predict masks with segmenters, and vessels with a filter where no segmenter marks them."""
 
 from collections.abc import Collection, Sequence
-
-import torch
-from torch import nn
+from typing import TYPE_CHECKING
 
 from fundus_audit.regions.vessels import find_vessels
 from fundus_models.bundle import ModelBundle
 from fundus_models.imaging.photograph import Photograph
 from fundus_models.imaging.placed import PlacedMap
-from fundus_models.networks.inputs import best_device
-from fundus_models.networks.tuning import tune
-from fundus_models.segmenter import Segmenter
+
+if TYPE_CHECKING:
+    from fundus_models.segmenter import Segmenter
 
 
-def load_tuned(bundle: ModelBundle) -> Segmenter:
+def load_tuned(bundle: ModelBundle) -> "Segmenter":
+    import torch  # `score` with no segmenter never needs it
+
+    from fundus_models.networks.inputs import best_device
+    from fundus_models.networks.tuning import tune
+    from fundus_models.segmenter import Segmenter
+
     device = best_device()
     segmenter = Segmenter.load(bundle, device)
     probe = torch.randn(1, 3, 128, 128, generator=torch.Generator().manual_seed(0)).to(device)
-    return Segmenter(segmenter.spec, nn.ModuleList(tune(network, probe) for network in segmenter.networks))
+    return Segmenter(
+        segmenter.spec, torch.nn.ModuleList(tune(network, probe) for network in segmenter.networks)
+    )
 
 
 class MaskPredictor:

@@ -4,10 +4,17 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from fundus_models.attribution.settings import METHODS
+from fundus_audit.audit.controls import CONTROLS
+from fundus_audit.scoring.measures import IMPORTED, method_title
 from fundus_models.regions import REGIONS
 
 HEADLINE_REGIONS = ("lesions", "OD", "MC", "vessels", "rim", "dust", "outside")
+
+VERDICTS = {
+    "lesions": "relies on lesions, and not on the other regions that could be a shortcut",
+    "shortcut": "relies on something that is not the disease",
+    "cannot tell": "is neither cleared nor flagged by these photographs",
+}
 
 
 def figure(number: float | None) -> str:
@@ -40,7 +47,7 @@ def by_map(summary: Mapping[str, Any]) -> dict[tuple[str, str], list[dict[str, A
     for row in sorted(
         summary["regions"], key=lambda row: (*HEADLINE_REGIONS, row["region"]).index(row["region"])
     ):
-        groups[row["model"], METHODS[row["method"]].title].append(row)
+        groups[row["model"], method_title(row["method"])].append(row)
     return groups
 
 
@@ -67,6 +74,20 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
                 f"{large:,} {method} maps of {model} miss the change in its output by over 10%. "
                 "More --ig-steps would narrow that."
             )
+    for row in summary["regions"]:
+        share = row["measures"].get("attribution_share")
+        if (
+            (row["method"], row["region"]) == (IMPORTED, "lesions")
+            and share
+            and share["verdict"] == "below chance"
+        ):
+            said.append("The maps avoid the lesions. Check their polarity: high values must mean evidence.")
+    for row in summary["controls"]:
+        if row["control"] in ("other_patient", "random_weights") and row["verdict"] != "above chance":
+            said.append(
+                f"On {row['mask_source']} lesions, {method_title(row['method'])} of {row['model']} does not "
+                f"clearly beat {CONTROLS[row['control']]}."
+            )
     if any(row["mask_source"] == "predicted" for row in summary["regions"]):
         said.append("Scores on predicted masks measure agreement with a segmenter, not with an expert.")
     return said
@@ -88,7 +109,39 @@ def as_text(summary: Mapping[str, Any]) -> str:
             lines.append(
                 f"  {title:<42}{share['mean']:>7.1%}{share['chance']:>7.1%}  {lift:<20} {share['verdict']}"
             )
+    for model, verdict in summary["verdicts"].items():
+        if changes := [row for row in summary["reliance"] if row["model"] == model]:
+            lines.append(f"\n{f'{model}, on removing':<44}  effect beyond the controls, in SDs of its score")
+            lines += [
+                f"  {region_title(r):<44}{with_interval(r['effect']):<24} {r['verdict']}" for r in changes
+            ]
+            lines.append(f"Verdict: {model} {VERDICTS[verdict]}.")
+    for row in summary["localisation"]:
+        precision, chance = with_interval(row["precision"]), figure(row["precision_chance"]["value"])
+        lines.append(
+            f"\n{row['model']}: {precision} of its boxes hold {row['mask_source']} lesions; chance is {chance}."
+        )
     return "\n".join([*lines, "", *cautions(summary)]).rstrip()
+
+
+def graders_as_text(summary: Mapping[str, Any]) -> str:
+    """The main figures of `evaluate` for graders."""
+    titles = {"accuracy": "accuracy", "qwk": "QWK", "macro_f1": "macro F1", "macro_auc": "macro AUC"}
+
+    def listing(figures: Mapping[str, Any]) -> str:
+        return ", ".join(
+            f"{title} {with_interval(figures[key])}" for key, title in titles.items() if key in figures
+        )
+
+    lines = [
+        f"{r['model']} on {r['test_set']} ({r['photographs']:,}):\n  {listing(r['figures'])}"
+        for r in summary["results"]
+    ]
+    lines += [
+        f"{c['second']} less {c['first']} on {c['test_set']}:\n  {listing(c['gain'])}"
+        for c in summary["comparisons"]
+    ]
+    return "\n".join([*lines, *summary["notes"]])
 
 
 def masks_as_text(summary: Mapping[str, Any]) -> str:

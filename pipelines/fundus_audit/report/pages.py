@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image
 
 from fundus_audit.report.findings import figure, region_title, with_interval
 from fundus_audit.runs.files import written_whole
+from fundus_audit.scoring.measures import method_title
 from fundus_models.regions import REGIONS
 
 
@@ -25,6 +28,8 @@ def write_page(template: str, path: Path, **values: Any) -> Path:
         "with_interval": with_interval,
         "region_title": region_title,
         "percent": _percent,
+        "stacked": _stacked,
+        "method_title": method_title,
     }
     with written_whole(path) as partial:
         partial.write_text(pages.get_template(template).render(values, REGIONS=REGIONS), "utf-8")
@@ -35,17 +40,28 @@ def data_uri(content: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def picture_uri(pixels: np.ndarray) -> str:
+def picture_uri(pixels: np.ndarray, quality: int = 82) -> str:
     file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "JPEG", quality=85, subsampling=0)
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality, subsampling=0)
     return data_uri(file.getvalue(), "image/jpeg")
 
 
-def chart_uri(chart: Figure) -> str:
+def chart_svg(chart: Figure) -> bytes:
+    for text in chart.findobj(Text):
+        text.set_parse_math(False)  # A name with dollar signs stays a name.
     file = io.BytesIO()
     with rc_context({"svg.hashsalt": "fundus-audit"}):
         chart.savefig(file, format="svg", metadata={"Date": None})
-    return data_uri(file.getvalue(), "image/svg+xml")
+    return file.getvalue()
+
+
+def chart_uri(chart: Figure) -> str:
+    return data_uri(chart_svg(chart), "image/svg+xml")
+
+
+def _stacked(estimate: dict[str, float | None]) -> Markup:
+    value, _, interval = with_interval(estimate).partition(" ")
+    return Markup("{}<br><small>{}</small>").format(value, interval)
 
 
 def _percent(share: float) -> str:

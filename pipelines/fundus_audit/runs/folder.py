@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 # A job that stopped with no more than these has nothing to resume, so its settings may be corrected.
-_NOT_RESULTS = {"run.json", "mlflow.json", "frames"}
+_NOT_RESULTS = {"run.json", "mlflow.json", "frames", "cameras.parquet"}
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def claim_run(out: Path, command: str, settings: Mapping[str, Any]) -> Iterator[
         if held - _NOT_RESULTS:
             _refuse_changes(run, command, json.loads(json.dumps(settings)))
         else:
-            (out / "mlflow.json").unlink(missing_ok=True)
+            for stale in ("mlflow.json", "cameras.parquet"):
+                (out / stale).unlink(missing_ok=True)
             write_json(out / "run.json", record)
         yield run
 
@@ -102,14 +103,3 @@ def _refuse_changes(run: RunFolder, command: str, settings: Mapping[str, Any]) -
             f"{run.path} holds a run with other settings:{''.join(changes)}\n"
             "Restore them to resume it, or choose another --out."
         )
-
-
-def lasting_path(out: Path) -> Path:
-    """`out` made absolute. Under `ray job submit --working-dir`, a relative one goes under ~/fundus-audit.
-
-    There the current folder is a temporary copy, which Ray deletes.
-    """
-    out = out.expanduser()
-    if not out.is_absolute() and "working_dir_files" in Path.cwd().parts:
-        out = Path.home() / "fundus-audit" / out
-    return out.resolve()

@@ -1,7 +1,7 @@
 """Tell whether a run is being resumed on the same photographs."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +25,10 @@ def describe_photographs(records: Sequence[ImageRecord]) -> dict[str, int | str]
         "labels": labels.hexdigest(),
         "masks": masks.hexdigest(),
     }
+
+
+def describe_files(paths: Iterable[str]) -> str:
+    return hashlib.blake2b(repr([_stamp(path) for path in paths]).encode(), digest_size=6).hexdigest()
 
 
 def _stamp(path: str) -> tuple[str, int, int] | None:

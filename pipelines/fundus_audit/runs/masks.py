@@ -1,4 +1,4 @@
-"""Masks as rows of masks.parquet: a one-bit PNG, and its place on the photograph."""
+"""Masks as rows of masks.parquet: a PNG, and its place on the photograph."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,16 @@ def encode_mask(mask: np.ndarray) -> bytes:
 
 
 def mask_row(mask: PlacedMap) -> dict[str, Any]:
-    return {"png": encode_mask(mask.values), **mask.extent._asdict()}
+    """Coverage in 0..1, unlike a boolean mask, is kept to 8 bits."""
+    if mask.values.dtype == bool:
+        return {"png": encode_mask(mask.values), **mask.extent._asdict()}
+    png = cv2.imencode(".png", cv2.convertScaleAbs(mask.values, alpha=255))[1].tobytes()
+    return {"png": png, **mask.extent._asdict()}
+
+
+def read_coverage(row: Mapping[str, Any]) -> PlacedMap:
+    levels = cv2.imdecode(np.frombuffer(row["png"], np.uint8), cv2.IMREAD_GRAYSCALE)
+    return PlacedMap(levels / np.float32(255), Box(*(row[edge] for edge in Box._fields)))
 
 
 def read_mask(row: Mapping[str, Any]) -> PlacedMap:

@@ -1,7 +1,9 @@
 """Take every photograph of a run through the cluster and into its tables, resuming where it stopped."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from fundus_audit.quality import FILTERED
 from fundus_audit.resources import Resources
 from fundus_audit.runs.decoding import Assignment, Decoded
 from fundus_audit.runs.folder import RunFolder
@@ -22,8 +24,12 @@ def fill_tables(
     decode: Callable[[Sequence[Assignment]], list[Decoded]],
     make_worker: Callable[[], Worker],
     resources: Resources,
+    forecast: Callable[[Sequence[Assignment], int, Any], str] | None = None,
 ) -> None:
-    """Write images.parquet and the tables in `names`. A finished run starts no cluster."""
+    """Write images.parquet and the tables in `names`. A finished run starts no cluster.
+
+    `forecast` words an estimate from what is left, the number of workers, and one worker's `pace()`.
+    """
     parts = Parts(run.path)
     if parts.joined:
         print("Every photograph is already done.")
@@ -40,7 +46,9 @@ def fill_tables(
             plan = plan_workers(resources)
             print(f"Starting {plan} on {len(assignments) - done:,} photographs.", flush=True)
             progress = Progress(len(assignments), done)
-            for tables in stream(assignments[done:], decode, make_worker, plan, _crashed):
+            left = assignments[done:]
+            on_pace = forecast and (lambda pace: print(forecast(left, plan.workers, pace), flush=True))
+            for tables in stream(left, decode, make_worker, plan, _crashed, on_pace):
                 parts.add(tables)
                 progress.advance(len(tables["images"]))
     parts.join(names)
@@ -49,7 +57,12 @@ def fill_tables(
 def check_failures(run: RunFolder, most: float) -> None:
     """Say how many photographs failed. More than the share `most` is an error."""
     images = run.table("images", columns=["image_id", "status", "reason"])
-    failed = images[images.status == "failed"]
+    filtered = images.reason.fillna("").str.startswith(FILTERED)
+    failed = images[(images.status == "failed") & ~filtered]
+    if filtered.any():
+        print(f"The quality filter left out {filtered.sum():,} of {len(images):,} photographs.")
+    if filtered.all():
+        raise InputError("No photograph passed the quality filter. Lower --min-quality.")
     if failed.empty:
         return
     message = (

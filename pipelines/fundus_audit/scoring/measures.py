@@ -1,5 +1,7 @@
 """The names of the measures. docs/measures.md defines them."""
 
+from fundus_models.attribution.settings import METHODS
+
 MEASURES = {
     "attribution_share": "share of attribution",
     "hit": "hit",
@@ -8,3 +10,14 @@ MEASURES = {
     "pointing": "pointing",
     "average_precision": "average precision",
 }
+
+IMPORTED = "imported"  # the method of a user's own maps
+
+
+def top_share(method: str) -> float:
+    """The share of the retina that counts as highlighted by a method's map, or by any other."""
+    return METHODS[method].top_share if method in METHODS else 0.1
+
+
+def method_title(method: str) -> str:
+    return METHODS[method].title if method in METHODS else "Imported maps"

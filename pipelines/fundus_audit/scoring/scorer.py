@@ -12,12 +12,27 @@ from fundus_models.imaging.geometry import Box, Geometry
 from fundus_models.imaging.placed import PlacedMap
 
 
-class _Footprint(NamedTuple):
+class Footprint(NamedTuple):
     pixels: np.ndarray
     """Positions among the retina's pixels."""
     coverage: np.ndarray
     displaced: np.ndarray
     displaced_coverage: np.ndarray
+
+
+class Weighed(NamedTuple):
+    """A map on the retina's pixels. `shares` sums to one, unless the map is blank and has no `ranking`."""
+
+    shares: np.ndarray
+    ranking: Ranking | None
+    outside: dict[str, Any]
+
+    @property
+    def highlighted(self) -> np.ndarray | None:
+        """Boolean: the pixels above Otsu's threshold."""
+        return (
+            self.ranking.ranks <= self.ranking.otsu_size if self.ranking and self.ranking.otsu_size else None
+        )
 
 
 class Scorer:
@@ -31,38 +46,42 @@ class Scorer:
     ) -> None:
         self.geometry, self.retina = geometry, geometry.retina()
         displace = Displacer(self.retina, random)
-        self._footprints: dict[Region, _Footprint | str] = {}
+        self.footprints: dict[Region, Footprint | str] = {}
         for region, plane in regions.items():
             if plane is None:
-                self._footprints[region] = "not_annotated"
+                self.footprints[region] = "not_annotated"
                 continue
             coverage = plane[self.retina]
             pixels = np.flatnonzero(coverage > 1e-4)
             if len(pixels):
                 sample, weights = thin(pixels, coverage[pixels])
-                self._footprints[region] = _Footprint(pixels, coverage[pixels], displace(sample), weights)
+                self.footprints[region] = Footprint(pixels, coverage[pixels], displace(sample), weights)
             else:
-                self._footprints[region] = "empty_mask"
+                self.footprints[region] = "empty_mask"
 
-    def score(self, heatmap: PlacedMap, top_share: float) -> Iterator[dict[str, Any]]:
-        """One row per region, and one for `outside`. Only positive attribution counts."""
+    def weigh(self, heatmap: PlacedMap, top_share: float) -> Weighed:
+        """Only positive attribution counts."""
         peak = heatmap.values.max()
-        blank = not (np.isfinite(peak) and peak > 0)
-        positive = np.zeros_like(heatmap.values) if blank else np.maximum(heatmap.values, 0) / peak
+        if not (np.isfinite(peak) and peak > 0):
+            return Weighed(np.empty(0, np.float32), None, {"status": "blank_map"})
+        positive = np.maximum(heatmap.values, 0) / peak
         plane = self.geometry.plane(positive, heatmap.extent)
         values = plane[self.retina]
         total = float(values.sum())
         ranking = Ranking(values, plane[~self.retina], top_share) if total else None
-        for region, footprint in self._footprints.items():
+        return Weighed(values / (total or 1), ranking, self._outside(positive, heatmap.extent, total))
+
+    def score(self, weighed: Weighed) -> Iterator[dict[str, Any]]:
+        """One row per region, and one for `outside`."""
+        for region, footprint in self.footprints.items():
             row = {"region": region.name, "mask_source": region.source}
             if isinstance(footprint, str):
                 yield row | {"status": footprint}
-            elif ranking is None:
+            elif weighed.ranking is None:
                 yield row | {"status": "blank_map"}
             else:
-                yield row | {"status": "ok"} | _measure(footprint, values, total, ranking)
-        outside = {"status": "blank_map"} if blank else self._outside(positive, heatmap.extent, total)
-        yield {"region": "outside", "mask_source": "derived"} | outside
+                yield row | {"status": "ok"} | _measure(footprint, weighed.shares, weighed.ranking)
+        yield {"region": "outside", "mask_source": "derived"} | weighed.outside
 
     def _outside(self, positive: np.ndarray, extent: Box, inside: float) -> dict[str, Any]:
         """The share of the whole map, which may reach beyond the scoring frame, that misses the retina."""
@@ -75,12 +94,12 @@ class Scorer:
         return {"status": "ok", "attribution_share": share, "attribution_share_chance": chance}
 
 
-def _measure(footprint: _Footprint, values: np.ndarray, total: float, ranking: Ranking) -> dict[str, float]:
+def _measure(footprint: Footprint, shares: np.ndarray, ranking: Ranking) -> dict[str, float]:
     pixels, coverage, displaced, displaced_coverage = footprint
-    area_share = float(coverage.sum()) / len(values)
+    area_share = float(coverage.sum()) / len(shares)
     chance = ranking.measure(displaced, displaced_coverage)
     return {
-        "attribution_share": min(1, float((values[pixels] * coverage).sum()) / total),
+        "attribution_share": min(1, float((shares[pixels] * coverage).sum())),
         "attribution_share_chance": area_share,
         "pointing": ranking.pointing(pixels, coverage),
         "pointing_chance": area_share,

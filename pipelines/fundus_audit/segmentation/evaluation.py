@@ -1,6 +1,5 @@
 """The evaluate job for masks."""
 
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from fundus_audit.models import describe_model
 from fundus_audit.report.pages import write_page
 from fundus_audit.resources import Resources
 from fundus_audit.runs.decoding import Assignment, decode
-from fundus_audit.runs.files import flatten, written_whole
+from fundus_audit.runs.files import flatten, write_json
 from fundus_audit.runs.folder import claim_run
 from fundus_audit.runs.identity import describe_photographs
 from fundus_audit.runs.streamed import fill_tables
@@ -61,8 +60,7 @@ def evaluate_masks(
             )
         regions = segmentation_figures(run.table("overlaps").merge(images[["image_id", "patient"]]))
         summary = {"regions": regions, "notes": dataset.notes, "settings": settings}
-        with written_whole(out / "summary.json") as path:
-            path.write_text(json.dumps(summary, indent=1, allow_nan=False))
+        write_json(out / "summary.json", summary)
         figures = {name.removesuffix(".value"): value for name, value in flatten(regions).items()}
         tracker.metrics({name: value for name, value in figures.items() if name.count(".") == 1})
         report = write_page("segmentation.html", out / "report.html", name=out.name, **summary)

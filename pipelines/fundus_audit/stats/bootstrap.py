@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from scipy import sparse, special
 
 RESAMPLES = 1000
 FEWEST_PATIENTS = 5
+MOST_UNITS = 2000
+_SUMS_AT_ONCE = 2**22
 
 Verdict = Literal["above chance", "below chance", "cannot tell"]
 
@@ -22,11 +25,7 @@ class Estimate(NamedTuple):
     high: float | None
 
     def against(self, chance: float) -> Verdict:
-        if (
-            self.low is None
-            or self.high is None
-            or (self.low <= chance + 1e-6 and self.high >= chance - 1e-6)
-        ):
+        if self.low is None or self.high is None or self.low - 1e-6 <= chance <= self.high + 1e-6:
             return "cannot tell"
         return "above chance" if self.low > chance else "below chance"
 
@@ -38,20 +37,21 @@ def bootstrap(
 
     `terms` is (photographs, k), dense or sparse. `statistics` maps sums (draws, k) to figures (draws, m),
     NaN where undefined. There is no interval with under FEWEST_PATIENTS, or if 5% of draws are undefined.
+    Past MOST_UNITS, patients are dealt at random into that many groups, which are resampled in their place.
+    The sums vary just as much, and the cost stops growing.
     """
     codes, names = pd.factorize(patients, sort=True)
-    count = len(names)
+    count = min(len(names), MOST_UNITS)
+    if len(names) > count:
+        codes = np.random.default_rng(seed).permutation(len(names))[codes] % count
     membership = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), (count, len(codes)))
-    by_patient = membership @ terms
-    random = np.random.default_rng(seed)
-    sums = [np.ones(count) @ by_patient]
-    if count >= FEWEST_PATIENTS:
-        sums += [
-            np.bincount(random.integers(count, size=count), minlength=count) @ by_patient
-            for _ in range(RESAMPLES)
-        ]
+    by_unit = membership @ terms
+    weights = _draws(count, seed) if count >= FEWEST_PATIENTS else np.ones((1, count))
+    step = max(1, _SUMS_AT_ONCE // max(terms.shape[1], 1))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        figures = statistics(np.array(sums))
+        figures = np.vstack(
+            [statistics(weights[i : i + step] @ by_unit) for i in range(0, len(weights), step)]
+        )
         figures[~np.isfinite(figures)] = np.nan
         # Plain percentiles are too narrow for few patients. These are Hesterberg's expanded ones.
         tail = (
@@ -61,3 +61,18 @@ def bootstrap(
     bounds[:, (count < FEWEST_PATIENTS) | (np.isnan(figures).mean(axis=0) > 0.05)] = np.nan
     columns = np.vstack([figures[0], bounds]).T.tolist()
     return [Estimate(*(None if np.isnan(number) else number for number in column)) for column in columns]
+
+
+def ratio(rows: pd.DataFrame, part: str, whole: str | None = None, seed: int = 0) -> dict[str, float | None]:
+    """The sum of one column over that of another, or without `whole` its mean. `rows` has `patient`."""
+    terms = np.c_[rows[part].to_numpy(float), rows[whole].to_numpy(float) if whole else np.ones(len(rows))]
+    return bootstrap(terms, rows.patient.to_numpy(), lambda sums: sums[:, :1] / sums[:, 1:], seed)[
+        0
+    ]._asdict()
+
+
+@lru_cache(maxsize=4)
+def _draws(count: int, seed: int) -> np.ndarray:
+    """(1 + RESAMPLES, count): how often each unit is drawn. The first row is the sample itself."""
+    drawn = np.random.default_rng(seed).integers(count, size=(RESAMPLES, count))
+    return np.array([np.ones(count), *(np.bincount(row, minlength=count) for row in drawn)])

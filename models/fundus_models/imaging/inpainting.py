@@ -1,0 +1,28 @@
+"""Fill a hole from the retina around it. Black would look like a haemorrhage."""
+
+import cv2
+import numpy as np
+
+
+def inpaint(frame: np.ndarray, hole: np.ndarray, retina: np.ndarray) -> np.ndarray:
+    """A copy of a uint8 (h, w, 3) frame with the boolean `hole` filled smoothly, by pull and push.
+
+    Unlike OpenCV's methods, this takes milliseconds for any hole, and never draws on the black surround.
+    """
+    known = (retina & ~hole).view(np.uint8)
+    weighted = cv2.copyTo(cv2.cvtColor(frame, cv2.COLOR_RGB2RGBA), known).astype(np.float32)
+    filled = _spread(weighted)[hole]
+    result = frame.copy()
+    result[hole] = (filled[:, :3] * 255 / np.maximum(filled[:, 3:], 1e-3)).round().clip(0, 255)
+    return result
+
+
+def _spread(weighted: np.ndarray) -> np.ndarray:
+    """Colours premultiplied by a fourth channel, 255 where known, with the gaps filled from coarser scales."""
+    if min(weighted.shape[:2]) < 2:
+        return weighted
+    coarse = cv2.pyrDown(weighted)
+    # A cell that is a quarter known counts as known, which keeps the fill close to the hole's own edge.
+    coarse *= 255 / np.maximum(coarse[..., 3:], 64)
+    below = cv2.pyrUp(_spread(coarse), dstsize=weighted.shape[1::-1])
+    return weighted + below * (1 - weighted[..., 3:] / 255)

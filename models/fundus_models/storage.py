@@ -1,0 +1,49 @@
+"""Open files that may be in S3, with the credentials and AWS_ENDPOINT_URL of the environment."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fundus_models.errors import InputError
+
+# pathlib turns s3://bucket into s3:/bucket, and a stand-in for a listing keeps that at the end of its path.
+_S3 = re.compile(r"(?:^|/)s3://?(.+)", re.DOTALL)
+
+
+def s3_key(path: str | Path) -> str | None:
+    """`bucket/key` if the path is in S3."""
+    found = _S3.search(str(path))
+    return found[1] if found else None
+
+
+def as_typed(path: str) -> str:
+    """The path as the user knows it."""
+    return f"s3://{key}" if (key := s3_key(path)) else path
+
+
+@cache
+def s3() -> Any:
+    from pyarrow.fs import S3FileSystem
+
+    return S3FileSystem()
+
+
+@contextmanager
+def local_file(path: str) -> Iterator[str]:
+    """The path itself or, for an object in S3, that of a temporary copy."""
+    if not (key := s3_key(path)):
+        yield path
+        return
+    with tempfile.NamedTemporaryFile() as copy:
+        try:
+            copy.write(s3().open_input_file(key).read())
+        except FileNotFoundError:
+            raise
+        except OSError as error:  # An outage is no fault of one photograph's, so it stops the job.
+            raise InputError(f"Cannot read s3://{key}: {error}. Run the command again to resume.") from error
+        copy.flush()
+        yield copy.name

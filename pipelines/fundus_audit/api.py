@@ -1,0 +1,212 @@
+"""Audit a model in this process, as from a notebook. It starts no cluster and logs nothing to MLflow."""
+
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import nn
+
+from fundus_audit.audit.auditor import Auditor
+from fundus_audit.audit.plan import TABLES, AuditPlan
+from fundus_audit.audit.settings import AuditSettings, Circumstances
+from fundus_audit.datasets.files import photograph_record
+from fundus_audit.datasets.reading import annotate, read_dataset
+from fundus_audit.datasets.record import Dataset
+from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.models import (
+    STARTER_GRADER,
+    STARTER_SEGMENTER,
+    describe_grader,
+    describe_model,
+    find_model,
+    find_quality_filter,
+)
+from fundus_audit.regions.predicted import MaskPredictor
+from fundus_audit.report import findings
+from fundus_audit.report.audit import write_report
+from fundus_audit.report.charts import lift_chart
+from fundus_audit.report.exports import export_tables
+from fundus_audit.report.gallery import Pictures
+from fundus_audit.runs.folder import RunFolder, claim_run
+from fundus_audit.runs.heatmaps import read_heatmaps
+from fundus_audit.runs.parts import Parts
+from fundus_models.errors import InputError
+from fundus_models.grader import Grader
+from fundus_models.imaging.placed import PlacedMap
+from fundus_models.imaging.preprocessing import Preprocessing
+from fundus_models.importing import describe_head
+from fundus_models.networks.bagnet import BagNet
+from fundus_models.networks.inputs import best_device
+from fundus_models.networks.tuning import frozen_copy
+from fundus_models.networks.weights import dump_weights
+from fundus_models.specs import BagNetwork, GraderSpec, Head, TimmNetwork
+
+Picture = str | Path | np.ndarray | Image.Image
+_BATCH = 8
+
+
+class Audit:
+    """A loaded model, ready to be run on any photographs.
+
+    `model` is a starter's name, a bundle folder, a models:/ URI, or an `nn.Module` that returns logits, which is
+    copied and never changed. A module needs `size`, and takes `mean`, `std`, `crop`, `head`, `classes` and
+    `layer` as `import-model` does. Other keywords are `explain`'s flags, such as `methods` and `ig_steps`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module | str | Path = STARTER_GRADER,
+        segmenter: str | Path | None = STARTER_SEGMENTER,
+        **options: Any,
+    ) -> None:
+        here = Path.cwd() / "audit"
+        if isinstance(model, nn.Module):
+            grader = _wrap(model, options)
+            described = describe_grader(grader.spec) | {
+                "digest": hashlib.sha256(
+                    dump_weights(model) + grader.spec.model_dump_json().encode()
+                ).hexdigest()[:16]
+            }
+        else:
+            bundle = find_model(str(model), here)
+            grader, described = Grader.load(bundle, best_device()), describe_model(bundle)
+        self.settings = AuditSettings(**options).suited_to([grader.spec])
+        bundles = [find_model(str(segmenter), here)] if segmenter and segmenter != "none" else []
+        self._graders, self._segmenters = {grader.spec.name: grader.spec}, [b.segmenter for b in bundles]
+        self._described = {
+            "models": {grader.spec.name: described},
+            "segmenters": {b.spec.name: describe_model(b) for b in bundles},
+        }
+        self._quality = find_quality_filter(self.settings, here)
+        self._auditor = Auditor(
+            {grader.spec.name: grader}, MaskPredictor(bundles), Circumstances(), self.settings
+        )
+
+    def run(
+        self,
+        photographs: Picture | Sequence[Picture] | None = None,
+        out: str | Path | None = None,
+        **data: Any,
+    ) -> "AuditResult":
+        """`photographs` is a folder, or files, PIL images or uint8 RGB arrays; by default the built-in sample.
+
+        Other keywords are the flags that describe a dataset, such as `labels` and `masks`. With `out`, the run
+        folder is kept, and resumes. Without it, the files go when the result does.
+        """
+        scratch = tempfile.TemporaryDirectory()
+        folder = Path(out or Path(scratch.name, "audit"))
+        dataset = _dataset(photographs, data, Path(scratch.name))
+        plan = AuditPlan(
+            dataset, self.settings, self._graders, self._segmenters, self._quality, self._described
+        )
+        with claim_run(folder, "explain", plan.recorded) as run:
+            if not (parts := Parts(folder)).joined:
+                self._auditor.cohort, self._auditor.settings = plan.circumstances(run), plan.settings
+                for start in range(parts.count(), len(plan.assignments), _BATCH):
+                    parts.add(self._auditor(plan.decode(plan.assignments[start : start + _BATCH])))
+                parts.join(TABLES)
+        return AuditResult(run, plan, scratch)
+
+
+class AuditResult:
+    """The tables of docs/report.md as DataFrames, and figures of them. Printing it gives the findings."""
+
+    def __init__(self, run: RunFolder, plan: AuditPlan, scratch: tempfile.TemporaryDirectory) -> None:
+        self._run, self._plan, self._scratch = run, plan, scratch
+        self.images, self.scores = run.table("images"), run.table("scores")
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return self._plan.conclude(self._run)
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return self.table("predictions")
+
+    @property
+    def lift(self) -> pd.DataFrame:
+        """Each method and region's lift, with its interval and verdict."""
+        return (
+            export_tables(self.summary)["lift"].query("measure == 'attribution_share'").reset_index(drop=True)
+        )
+
+    def table(self, name: str) -> pd.DataFrame:
+        self._plan.conclude(self._run)
+        return self._run.table(name)
+
+    def heatmap(self, image_id: str, method: str = "gradcam") -> PlacedMap:
+        """Raw values, and the box that they span in the photograph's own pixels."""
+        maps = {key[2]: placed for key, placed in read_heatmaps(self._run, [image_id]).items()}
+        if method not in maps:
+            raise InputError(
+                f"No {method} map of {image_id!r} was kept. Check `images`, and raise keep_maps."
+            )
+        return maps[method]
+
+    def lift_figure(self) -> Figure:
+        return lift_chart({method: rows for (_, method), rows in findings.by_map(self.summary).items()})
+
+    def overlay_figure(self, image_id: str) -> Figure:
+        """The photograph, its regions, and each map on it."""
+        pictures = Pictures(self._run, [image_id]).views(image_id)
+        figure = Figure((3.2 * len(pictures), 3.5), layout="constrained")
+        for axes, (title, pixels) in zip(figure.subplots(1, len(pictures)), pictures.items(), strict=True):
+            axes.imshow(pixels)
+            axes.set_title(title)
+            axes.set_axis_off()
+        return figure
+
+    def report(self, path: str | Path) -> Path:
+        self._plan.conclude(self._run)
+        Path(path).write_bytes(write_report(self._run).read_bytes())
+        return Path(path)
+
+    def __repr__(self) -> str:
+        return findings.as_text(self.summary)
+
+
+def _wrap(module: nn.Module, options: dict[str, Any]) -> Grader:
+    """Takes the options that describe the module out of `options`."""
+    if "size" not in options:
+        raise InputError("Give `size`, the side in pixels of the images that the module was trained on.")
+    preprocessing = Preprocessing(**{k: options.pop(k) for k in Preprocessing.model_fields if k in options})
+    fields = {name: options.pop(name) for name in Head.model_fields if name in options}
+    network = frozen_copy(module).cpu()
+    spec = GraderSpec(
+        name=options.pop("name", type(module).__name__),
+        network=BagNetwork() if isinstance(module, BagNet) else TimmNetwork(backbone=type(module).__name__),
+        head=describe_head(network, preprocessing.size, options.pop("head", None), **fields),
+        preprocessing=preprocessing,
+        cam_layer=options.pop("layer", None),
+    )
+    return Grader(spec, network.to(best_device()))
+
+
+def _dataset(photographs: Picture | Sequence[Picture] | None, data: dict[str, Any], scratch: Path) -> Dataset:
+    if photographs is None or (isinstance(photographs, str | Path) and not Path(photographs).is_file()):
+        return read_dataset(DataSettings(data=photographs, **data))
+    single = isinstance(photographs, str | Path | Image.Image) or getattr(photographs, "ndim", 0) == 3
+    pictures: Any = [photographs] if single else photographs
+    paths = [_as_file(picture, scratch / f"{number}.bmp") for number, picture in enumerate(pictures)]
+    unique = len({path.stem for path in paths}) == len(paths)
+    ids = [path.stem if unique else f"{number}/{path.stem}" for number, path in enumerate(paths)]
+    records = [photograph_record(name, str(path), path.stem) for name, path in zip(ids, paths, strict=True)]
+    return annotate(Dataset(records), DataSettings(**data))
+
+
+def _as_file(picture: Picture, spare: Path) -> Path:
+    if isinstance(picture, str | Path):
+        return Path(picture).resolve()
+    if isinstance(picture, np.ndarray) and (picture.dtype != np.uint8 or picture.shape[2:] != (3,)):
+        raise InputError(
+            f"A photograph must be uint8 (height, width, 3), not {picture.dtype} {picture.shape}."
+        )
+    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture.convert("RGB")).save(spare)
+    return spare

@@ -1,0 +1,48 @@
+"""An audit's tables, each row joined to what is known of its photograph and prediction."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from fundus_audit.runs.folder import RunFolder
+
+MOST_CAMERAS = 6
+QUALITY_BANDS = {"under 0.4": 0.4, "0.4 to 0.7": 0.7, "over 0.7": 1.0}
+
+
+class Tabulated:
+    def __init__(self, run: RunFolder) -> None:
+        self.run, self.seed = run, run.settings["seed"]
+        columns = ["image_id", "patient", "grade", "width", "height", "quality"]
+        images = run.table("images", columns=columns, filters=[("status", "==", "ok")])
+        camera = images.width.astype(str) + "x" + images.height.astype(str)
+        self.images = pd.DataFrame(
+            {
+                "image_id": images.image_id,
+                "patient": pd.factorize(images.patient, sort=True)[0],
+                "grade": images.grade.astype("Int8"),
+                "camera": camera.where(
+                    camera.isin(camera.value_counts().index[:MOST_CAMERAS]), "others"
+                ).astype("category"),
+                "quality": pd.cut(images.quality, [-1, *QUALITY_BANDS.values()], labels=list(QUALITY_BANDS)),
+            }
+        )
+        columns = ["image_id", "model", "predicted", "truth", "correct", "disease_score"]
+        self.cases = (
+            run.table("predictions", columns=columns).astype({"correct": "boolean"}).merge(self.images)
+        )
+
+    def read(self, table: str, columns: Sequence[str] | None = None, **equal: Any) -> pd.DataFrame:
+        """The rows in which each column of `equal` has that value."""
+        filters = [(column, "==", value) for column, value in equal.items()] or None
+        wanted = columns and ["image_id", "model", *columns]
+        rows = self.run.table(table, columns=wanted, filters=filters)
+        return rows.merge(self.cases, on=["image_id", "model"])
+
+    def groups(self, table: str, *keys: str) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+        """The table's rows by model and `keys`, holding one model's at a time."""
+        for model in self.run.settings["models"]:
+            for values, rows in self.read(table, model=model).groupby(list(keys), sort=False):
+                named = pd.Series(values, keys, dtype=object).to_dict()
+                yield {"model": model, **named}, rows

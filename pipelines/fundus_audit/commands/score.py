@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from fundus_audit.audit.settings import AuditSettings, ScoringSettings
+from fundus_audit.commands.flags import DataFlags, MaxFailed, ResourceFlags
+from fundus_audit.commands.printing import print_audit
+from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.models import STARTER_SEGMENTER
+from fundus_audit.resources import Resources
+from fundus_audit.runs.destination import destination
+
+
+def score(
+    *,
+    heatmaps: Path,
+    out: Path = Path("runs/score"),
+    span: Literal["photograph", "retina"] = "photograph",
+    name: str = "your model",
+    segmenter: tuple[str, ...] = (STARTER_SEGMENTER,),
+    max_failed: MaxFailed = 0.25,
+    data: DataFlags = DataSettings(),
+    settings: Annotated[ScoringSettings, Parameter(name="*", group="Scoring")] = ScoringSettings(),
+    resources: ResourceFlags = Resources(),
+) -> None:
+    """Score heatmaps that you made yourself. Running the same command again resumes.
+
+    Parameters
+    ----------
+    heatmaps
+        A folder of NAME.npy or grey NAME.png maps, of any resolution. High values are evidence.
+    out
+        The run's folder.
+    span
+        What each map covers: the whole photograph, or the square around its retina.
+    name
+        What the tables and the report call the model.
+    segmenter
+        What predicts the regions that have no expert mask: a model, the folder of a `segment` run, or none.
+    """
+    from fundus_audit.audit.job import score as run
+
+    with destination(out) as (folder, shown):
+        scoring = AuditSettings(**settings.model_dump())
+        print_audit(
+            run(data, heatmaps, name, span, segmenter, scoring, resources, folder), folder, shown, max_failed
+        )
