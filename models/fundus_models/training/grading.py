@@ -39,7 +39,13 @@ class GradingTask:
     validation: Sequence[Example]
 
     def build(self, pretrained: bool | str) -> nn.Module:
-        return build_grader(self.settings.network, self.settings.head.outputs, pretrained)
+        head = self.settings.head
+        network = build_grader(self.settings.network, head.outputs, pretrained)
+        if isinstance(last := new_layers(network)[-1], nn.Linear):
+            # timm scales some heads by their few outputs, and the first gradients then wreck the backbone.
+            nn.init.normal_(last.weight, std=0.002)
+            nn.init.constant_(last.bias, float(np.mean(heads.cut_points(head))) if head.outputs == 1 else 0)
+        return network
 
     def new_layers(self, network: nn.Module) -> list[nn.Module]:
         return new_layers(network)
@@ -126,13 +132,13 @@ class GradingTask:
         return outputs.float(), maps[0].float() if maps else None
 
     def _evidence_counts(self, maps: torch.Tensor, example: Example) -> dict[str, tuple[float, float]]:
-        """Sparsity is the share of cells that hold no evidence for disease."""
+        """Sparsity is the share of cells whose evidence is near zero: under one unit of log-odds either way."""
         evidence = heads.evidence_map(maps, partial(heads.disease_score, self.settings.head))[0].cpu().numpy()
         hits = np.empty(0)
         if example.masks_path and (lesions := np.load(example.masks_path).any(axis=0)).any():
             hits = holds_mask(windows(pick_cells(evidence)), lesions)
         return {
-            "sparsity": (np.mean(evidence <= 0), 1),
+            "sparsity": (np.mean(np.abs(evidence) < 1), 1),
             "mean_absolute_evidence": (maps.abs().mean().item(), 1),
             "localisation_precision": (hits.sum(), len(hits)),
         }

@@ -1,8 +1,10 @@
 """Run trials on Ray Tune, stopping the poor ones early with ASHA."""
 
+import io
 import logging
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import ray
@@ -30,7 +32,8 @@ def run_trials(train: Rungs, groups: Sequence[Hashable], grace: int, epochs: int
 
     # A trial's own process only waits and logs, so it takes no core, and stays where MLflow is reachable.
     here = {"cpu": 0, f"node:{ray.util.get_node_ip_address()}": 0.001}
-    with tempfile.TemporaryDirectory() as scratch:
+    # Tune prints the paths of its own logs, which go with the scratch folder.
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
         results = tune.Tuner(
             tune.with_resources(trial, here),
             param_space={"trial": tune.grid_search(list(range(len(groups))))},
@@ -38,7 +41,7 @@ def run_trials(train: Rungs, groups: Sequence[Hashable], grace: int, epochs: int
                 scheduler=_GroupedAsha(groups, grace, epochs),
                 max_concurrent_trials=max(1, workers_that_fit(plan) // plan.workers),
             ),
-            run_config=tune.RunConfig(storage_path=scratch, verbose=0, progress_reporter=None),
+            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
         ).fit()
     if results.errors:
         raise results.errors[0]

@@ -18,7 +18,7 @@ segmenter:
     schedule:
       batch_size: 10
       averaging: 0.99
-      validate_every: 3
+      validate_every: 27  # too few validation photographs have lesions to choose an epoch by
       mixed_precision: native
       stages: [{epochs: 27, learning_rate: 0.002, backbone_rate: 0.4, weight_decay: 0.02}]
 

@@ -104,7 +104,7 @@ def _camera(size: tuple[int, int], planes: Sequence[np.ndarray]) -> Camera:
     # Anatomy that often lies in one place darkens the median too. Only dust darkens nearly every photograph.
     depth, least = 128 - middle, 128 - ordered[..., len(planes) * 5 // 6]
     count, blobs, boxes, centres = cv2.connectedComponentsWithStats((depth > 0.7 * threshold).view(np.uint8))
-    seeded = np.bincount(blobs[(depth > threshold) & (least > 0)], minlength=count) >= 3
+    seeded = np.bincount(blobs[(depth > threshold) & (least > 0.4 * threshold)], minlength=count) >= 5
     longest, shortest = boxes[:, 2:4].max(axis=1), boxes[:, 2:4].min(axis=1)
     compact = (
         (longest < 0.05 * max(median.shape)) & (longest < 2.5 * shortest) & (boxes[:, 4] > 0.35 * longest**2)

@@ -44,9 +44,7 @@ def sweep_chart(trials: pd.DataFrame, winner: str) -> Figure:
         chosen = trials.loc[winner]
         axes.scatter(chosen.sparsity, chosen[measure], s=260, c="none", edgecolors="black", label="chosen")
         axes.scatter([], [], c="white", edgecolors="grey", label="stopped early")
-        axes.set(
-            xlabel="sparsity (cells with no evidence for disease)", ylabel=f"{_TITLES[measure]}, validation"
-        )
+        axes.set(xlabel="sparsity (share of cells near zero)", ylabel=f"{_TITLES[measure]}, validation")
         axes.margins(0.12)
         axes.spines[["top", "right"]].set_visible(False)
     chart.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False, labelspacing=1)

@@ -1,0 +1,114 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One private cluster, which the jobs run in this process share."""
+    from fundus_audit.distributed.session import ray_session
+
+    with ray_session():
+        yield
+
+
+@pytest.fixture
+def launch():
+    """Start a program in its own process group, which is ended after the test."""
+    started = []
+
+    def start(*command, env=None, **options):
+        environment = (
+            os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | (env or {})
+        )
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": ROOT} | options
+        started.append(
+            subprocess.Popen(
+                list(map(str, command)), env=environment, text=True, start_new_session=True, **options
+            )
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        with suppress(ProcessLookupError):
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture(scope="session")
+def wait_for():
+    def wait(condition, seconds=180):
+        deadline = time.monotonic() + seconds
+        while not (found := condition()):
+            assert time.monotonic() < deadline, "timed out"
+            time.sleep(0.05)
+        return found
+
+    return wait
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    import socket
+
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            return server.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def many(eyes, tmp_path_factory):
+    """Enough photographs for a job to be caught half way, and one that cannot be read."""
+    folder = tmp_path_factory.mktemp("many")
+    for number, path in enumerate(sorted(eyes.glob("*.jpg")) * 20):
+        (folder / f"{number}.jpg").symlink_to(path)
+    (folder / "half.jpg").write_bytes(path.read_bytes()[:4000])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def audit_flags(many, small_model):
+    return [
+        *(
+            "explain",
+            f"--data={many}",
+            f"--model={small_model}",
+            "--segmenter=none",
+            "--methods=gradcam,ig,rise",
+        ),
+        *("--ig-steps=8", "--rise-masks=8", "--sample=6", "--keep-maps=6", "--score-size=96", "--no-dust"),
+    ]
+
+
+@pytest.fixture(scope="session")
+def same_as_unbroken(many, small_model):
+    """Check a run of `audit_flags` against the same audit through the Python API."""
+    from fundus_audit import Audit
+
+    settings = {"ig_steps": 8, "rise_masks": 8, "sample": 6, "keep_maps": 6, "score_size": 96, "dust": False}
+    unbroken = Audit(small_model, None, methods="gradcam,ig,rise", **settings).run(many)
+
+    def check(out):
+        for name in ("images", "scores", "controls", "interventions"):
+            found = pd.read_parquet(out / f"{name}.parquet")
+            pd.testing.assert_frame_equal(
+                found.drop(columns="path", errors="ignore"),
+                unbroken.table(name).drop(columns="path", errors="ignore"),
+                atol=2e-3,
+            )
+
+    return check

@@ -1,0 +1,177 @@
+"""Each job through the command line, on one shared cluster."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from fundus_audit.cli import main
+from fundus_audit.distributed.streaming import stream
+from fundus_audit.resources import WorkerPlan
+from fundus_audit.runs.folder import claim_run
+
+pytestmark = pytest.mark.usefixtures("cluster")
+QUICK = ["--score-size=96", "--workers=1", "--threads=1", "--no-dust"]
+
+
+def run(*arguments):
+    main(list(map(str, arguments)))
+
+
+def summary(out):
+    return json.loads((out / "summary.json").read_bytes())
+
+
+def test_stored_masks_serve_two_models_and_the_run_is_in_mlflow(eyes, small_model, tmp_path, capsys):
+    from mlflow import MlflowClient
+
+    data = ["--data", eyes, "--limit=6"]
+    run("segment", *data, "--export-masks", "--workers=1", "--out", tmp_path / "masks")
+    exported = sorted((tmp_path / "masks/masks/OD").iterdir())
+    for path in exported:
+        found, planted = (np.asarray(Image.open(p)) for p in (path, eyes / "masks/OD" / path.name))
+        assert (found & planted).sum() / (found | planted).sum() > 0.6
+    assert len(exported) == 6
+
+    flags = [
+        "explain",
+        *data,
+        *QUICK,
+        "--model",
+        small_model,
+        "--model=starter-bagnet",
+        "--segmenter",
+        tmp_path / "masks",
+    ]
+    flags += ["--methods=gradcam,evidence", "--predict=all", "--no-checks", "--out", tmp_path / "audit"]
+    run(*flags)
+    assert "Expect about" in capsys.readouterr().out
+    found = summary(tmp_path / "audit")
+    assert {row["between"] for row in found["comparisons"]} == {"model", "method", "mask_source"}
+    assert {row["model"] for row in found["localisation"]} == {"small", "starter-bagnet"}
+    assert {row["region"] for row in found["agreement"]} >= {"retina", "vessels"}
+
+    run(*flags)
+    assert "Starting" not in capsys.readouterr().out
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    (logged,) = client.search_runs([client.get_experiment_by_name("explain").experiment_id])
+    (rim,) = (
+        r for r in found["regions"] if (r["model"], r["method"], r["region"]) == ("small", "evidence", "rim")
+    )
+    assert logged.data.metrics["photographs/ok"] == 6
+    assert logged.data.metrics.get("lift/small/evidence/rim_derived") == rim["measures"].get(
+        "attribution_share", {}
+    ).get("lift", {}).get("value")
+    assert "report.html" in [each.path for each in client.list_artifacts(logged.info.run_id)]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_your_own_maps(eyes, tmp_path, capsys, reverse):
+    for path in (eyes / "masks/HE").iterdir():
+        values = np.asarray(Image.open(path).convert("L").resize((64, 64), Image.Resampling.BOX)) / 255
+        np.save(tmp_path / path.stem, (1 - values if reverse else values)[None] + 1e-3)
+    (tmp_path / "p01_left.npy").unlink()
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "p01_left.png")
+    (tmp_path / "p01_right.npy").unlink()
+    run(
+        "score", "--data", eyes, "--heatmaps", tmp_path, "--segmenter=none", *QUICK, "--out", tmp_path / "out"
+    )
+    (haemorrhages,) = (row for row in summary(tmp_path / "out")["regions"] if row["region"] == "HE")
+    assert haemorrhages["measures"]["attribution_share"]["verdict"] == (
+        "below chance" if reverse else "above chance"
+    )
+    assert ("polarity" in capsys.readouterr().out) == reverse
+    reasons = pd.read_parquet(tmp_path / "out/images.parquet").reason.dropna().tolist()
+    assert "colour scale" in reasons[0] and reasons[1:] == ["it has no heatmap"]
+
+
+def test_training_then_a_train_by_test_table(eyes, small_model, tmp_path):
+    changes = [
+        f"--set={c}"
+        for c in (
+            "preprocessing.size=64",
+            "per_class=8",
+            "schedule.stages.0.epochs=2",
+            "head={kind: regression}",
+            "fuse_eyes=true",
+        )
+    ]
+    run("train", "tiny", "--data", eyes, *changes, "--workers=2", "--out", tmp_path / "model")
+    uses = pd.read_parquet(tmp_path / "model/images.parquet").merge(
+        pd.read_csv(eyes / "labels.csv"), left_on="image_id", right_on="image"
+    )
+    assert set(uses.split) == {"train"} and uses.groupby("patient").use.nunique().max() == 1
+    flags = ["--model", tmp_path / "model", "--model", small_model, "--also", f"folder:train={eyes}"]
+    run("evaluate", "--data", eyes, "--split=test", *flags, "--workers=1", "--out", tmp_path / "table")
+    found = summary(tmp_path / "table")
+    assert [(row["model"], row["photographs"]) for row in found["results"]] == [
+        (model, count) for count in (6, 14) for model in ("tiny", "tiny, both eyes", "small")
+    ]
+    assert "tiny was trained or chosen on 14 of the photographs of eyes train." in found["notes"]
+    correct = pd.read_parquet(tmp_path / "table/predictions.parquet").query("model == 'small'").correct
+    assert found["results"][2]["figures"]["accuracy"]["value"] == pytest.approx(correct.head(6).mean())
+
+
+def test_a_second_annotator(eyes, tmp_path):
+    second = shutil.copytree(eyes / "masks", tmp_path / "second")
+    for path in (second / "EX").iterdir():
+        Image.new("1", (256, 256)).save(path)
+    run("evaluate", "--data", eyes, "--annotator", second, "--workers=1", "--out", tmp_path / "out")
+    regions = summary(tmp_path / "out")["regions"]
+    assert (
+        regions["HE"]["dice"]["value"],
+        regions["HE"]["lesion_f1"]["value"],
+        regions["EX"]["dice"]["value"],
+    ) == (1, 1, 0)
+
+
+def test_a_photograph_that_crashes_its_process_fails_alone():
+    def make_worker():
+        return lambda batch: [os._exit(1) if item == 3 else item for item in batch]
+
+    results = stream(range(6), list, make_worker, WorkerPlan(1, 0, 1), lambda item: [f"crashed {item}"])
+    assert [item for batch in results for item in batch] == [0, 1, 2, "crashed 3", 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--data=/no/such/folder"], "is not a folder"),
+        (["--model=nothing"], "No model at nothing"),
+        (["--model=starter-segmenter"], "a grader is needed"),
+        (["--methods=gradkam"], "no method 'gradkam'"),
+        (["--methods=evidence"], "Only a BagNet"),
+        (["--gpus-per-worker=1", "--workers=99"], "need 99 GPUs"),
+        (["--workers=999", "--gpus-per-worker=0"], "do not fit"),
+    ],
+)
+def test_a_bad_request_names_its_cause(eyes, tmp_path, capsys, flags, message):
+    data = [] if "--data" in flags[0] else ["--data", eyes]
+    with pytest.raises(SystemExit) as stopped:
+        run("explain", *data, *flags, "--no-dust", "--out", tmp_path / "out")
+    assert message in " ".join(f"{stopped.value} {capsys.readouterr()}".split())
+
+
+def test_too_many_failures_are_an_error_and_a_second_job_is_refused(eyes, tmp_path):
+    (tmp_path / "data").mkdir()
+    for name in ("a", "b"):
+        (tmp_path / "data" / f"{name}.jpg").touch()
+        np.save(tmp_path / "data" / name, np.ones((4, 4)))
+    flags = [
+        "score",
+        "--data",
+        tmp_path / "data",
+        "--heatmaps",
+        tmp_path / "data",
+        "--segmenter=none",
+        *QUICK,
+        "--out",
+    ]
+    with pytest.raises(SystemExit, match="2 of 2 photographs failed, such as a: the file is empty"):
+        run(*flags, tmp_path / "out")
+    with claim_run(tmp_path / "busy", "score", {}), pytest.raises(SystemExit, match="Another job is writing"):
+        run(*flags, tmp_path / "busy")

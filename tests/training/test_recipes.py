@@ -1,0 +1,183 @@
+"""The training loop and every shipped recipe, without a cluster."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from fundus_audit import Audit
+from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.sweeps.choice import choose
+from fundus_audit.sweeps.space import variants
+from fundus_audit.training.assembly import assemble_bundle, make_task
+from fundus_audit.training.cohort import Candidates
+from fundus_audit.training.frames import FrameWriter
+from fundus_audit.training.recipe import RECIPES, load_recipe
+from fundus_models.bundle import ModelBundle
+from fundus_models.errors import InputError
+from fundus_models.training.loop import Fit
+
+SMALL = ["sources=[]", "exclude=[]", "schedule.batch_size=2", "schedule.mixed_precision=never"]
+GRADERS = [path.stem for path in sorted(RECIPES.glob("*.yaml")) if load_recipe(path.stem).grader]
+OTHER_BACKBONES = [
+    *(("ocular-components", name) for name in ("inception_resnet_v2", "legacy_xception")),
+    ("dilated-resnet", "resnet50"),
+]
+
+
+def start(network, eyes, folder, keep=None, painter=None):
+    """A fit on the sample, which is given every label that a recipe may want."""
+    offered = Candidates.gather(load_recipe("tiny").grader, DataSettings(data=eyes, limit=keep))
+    usable = [
+        replace(
+            r,
+            labels={"odir": r.grade, "quality": min(r.grade, 2)} | dict.fromkeys("NDGCAHMO", r.grade % 2),
+            masks={**dict.fromkeys(("IRMA", "NV", "PC", "vessels"), r.masks["HE"]), **r.masks},
+        )
+        for r in offered.usable
+    ]
+    writer = FrameWriter(folder, network.preprocessing, getattr(network, "regions", ()), painter)
+    cohort = Candidates(network, usable, [], {}).settle(writer)
+    task = make_task(network, cohort)
+    torch.manual_seed(0)
+    return Fit(task, task.build(pretrained=False), torch.device("cpu")), cohort
+
+
+@pytest.mark.parametrize(("name", "backbone"), [*((name, None) for name in GRADERS), *OTHER_BACKBONES])
+def test_every_grader_recipe_takes_a_step_and_is_explained(name, backbone, eyes, tmp_path):
+    changes = [*SMALL, "preprocessing.size=112", "per_class=null", "validation_per_class=null"]
+    changes += [
+        "schedule.stages=[{epochs: 1, learning_rate: 0.0001}]",
+        *[f"network.backbone={backbone}"] * bool(backbone),
+    ]
+    recipe = load_recipe(name, changes)
+    fit, cohort = start(recipe.grader, eyes, tmp_path, keep=6)
+    before = [weights.clone() for weights in fit.network.parameters()]
+    (measures,) = fit.epochs()
+    assert np.isfinite(measures["train_loss"]) and not all(map(torch.equal, before, fit.network.parameters()))
+    assemble_bundle(recipe, [fit.progress.best], cohort.fingerprints, None).write(tmp_path / "bundle")
+    result = Audit(tmp_path, None, methods="gradcam,activation", score_size=64, tuned=False).run(
+        cohort.training[0].path
+    )
+    assert result.predictions.in_training.item()
+    assert result.heatmap(result.images.image_id.item(), "activation").values.any()
+
+
+@pytest.mark.parametrize(
+    "name", ["decision-criteria-segmenter", "six-field-segmenter", "vessels", "starter-segmenter"]
+)
+def test_a_segmenter_recipes_loss_falls_and_its_bundle_paints_a_grader(name, eyes, tmp_path):
+    changes = [*SMALL, "preprocessing.size=128", "patch=96", "patches_per_epoch=6", "augmentation={}"]
+    recipe = load_recipe(
+        name, [*changes, "schedule.stages=[{epochs: 4, learning_rate: 0.01}]", "schedule.validate_every=4"]
+    )
+    recipe = recipe.model_copy(update={"segmenter": recipe.segmenter[:1]})
+    fit, cohort = start(recipe.segmenter[0], eyes, tmp_path, keep=8)
+    batch = next(iter(torch.utils.data.DataLoader(fit.task.views(np.random.default_rng(0)), 6)))
+    before = fit.task.loss(fit.network.train(), batch, fit.device).item()
+    list(fit.epochs())
+    assert fit.task.loss(fit.network.train(), batch, fit.device).item() < before
+    bundle = assemble_bundle(recipe, [fit.progress.best], cohort.fingerprints, None)
+    assert bundle.segmenter.regions == recipe.segmenter[0].regions
+
+
+def test_a_presegmented_grader_carries_its_segmenter(eyes, tmp_path):
+    recipe = load_recipe(
+        "tiny", [*SMALL, "preprocessing.size=64", "schedule.stages.0.epochs=1", "per_class=2"]
+    )
+    painter = ModelBundle.read("starter-segmenter")
+    for name in ("p01_left", "p02_right", "p04_left", "p06_left"):
+        shutil.copy(eyes / f"{name}.jpg", tmp_path)
+    shutil.copy(eyes / "labels.csv", tmp_path)
+    offered = Candidates.gather(recipe.grader, DataSettings(data=tmp_path))
+    cohort = offered.settle(FrameWriter(tmp_path / "frames", recipe.grader.preprocessing, (), painter))
+    weights = make_task(recipe.grader).build(False).state_dict()
+    assemble_bundle(recipe, [{"weights": weights, "fitted": {}}], [], painter).write(tmp_path / "bundle")
+    from fundus_models.grader import Grader
+    from fundus_models.imaging.photograph import load_photograph
+
+    photograph = load_photograph(str(tmp_path / "p04_left.jpg"))
+    frame = Grader.load(ModelBundle.read(tmp_path)).frame(photograph)
+    assert np.array_equal(frame, np.load(cohort.prepared["p04_left"].example.path))
+    assert not np.array_equal(frame, recipe.grader.preprocessing.frame(photograph))
+
+
+def test_a_larger_lambda_gives_sparser_maps(eyes, tmp_path):
+    found = []
+    for penalty in (0, 0.5):
+        changes = [f"lambda={penalty}", "preprocessing.size=96", "schedule.validate_every=8"]
+        found.append(list(start(load_recipe("tiny", changes).grader, eyes, tmp_path)[0].epochs())[-1])
+    assert found[1]["validation_sparsity"] > found[0]["validation_sparsity"] + 0.1
+    assert found[1]["validation_mean_absolute_evidence"] < found[0]["validation_mean_absolute_evidence"] / 2
+
+
+def test_a_paused_fit_ends_exactly_like_an_unbroken_one(eyes, tmp_path):
+    changes = ["preprocessing.size=48", "per_class=4", "schedule.stages.0.epochs=3", "schedule.averaging=0.5"]
+    whole, first, second = (start(load_recipe("tiny", changes).grader, eyes, tmp_path)[0] for _ in range(3))
+    list(whole.epochs()), list(first.epochs(until=1))
+    second.resume(first.state())
+    assert [measures["epoch"] for measures in second.epochs()] == [2, 3]
+    assert all(map(torch.equal, whole.average.parameters(), second.average.parameters()))
+
+
+def _train_as_worker(rank, workers, network, eyes, folder):
+    if workers > 1:
+        torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=workers)
+    fit, _ = start(network, eyes, folder / f"frames-{rank}")
+    for norm in fit.network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.eval().train = lambda mode=True: None
+    list(fit.epochs())
+    torch.save([weights.grad for weights in fit.network.parameters()], folder / f"{workers}-{rank}.pt")
+
+
+def test_two_workers_give_the_gradients_of_one(eyes, tmp_path):
+    changes = [
+        "preprocessing.size=48",
+        "per_class=4",
+        "schedule.batch_size=8",
+        "schedule.stages.0.epochs=1",
+        "lambda=0.1",
+    ]
+    network = load_recipe("tiny", changes).grader
+    _train_as_worker(0, 1, network, eyes, tmp_path)
+    torch.multiprocessing.start_processes(
+        _train_as_worker, (2, network, eyes, tmp_path), 2, start_method="fork"
+    )
+    torch.testing.assert_close(
+        torch.load(tmp_path / "2-1.pt"), torch.load(tmp_path / "1-0.pt"), rtol=1e-3, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "search", "message"),
+    [
+        (["schedule.batchsize=4"], [], "no such setting"),
+        ([], ["lambda=0,-1"], "greater than or equal to 0"),
+        ([], ["lambda=0.1,0.1"], "twice"),
+        ([], ["lambda"], "Cannot read --search"),
+        (["network={backbone: resnet18}"], [], "only a BagNet"),
+        ([], [f"seed={list(range(300))}"], "over the limit"),
+    ],
+)
+def test_a_bad_recipe_or_search_is_refused(changes, search, message):
+    with pytest.raises(InputError, match=message):
+        variants("tiny", changes, search)
+
+
+def test_the_sparsest_model_within_the_tolerance_wins():
+    trials = pd.DataFrame(
+        [
+            (0, 0.9, 0.1, "finished"),
+            (0.1, 0.885, 0.6, "finished"),
+            (1, 0.7, 0.99, "finished"),
+            (0.1, 0.89, 0.9, "stopped early"),
+        ],
+        columns=["lambda", "score", "sparsity", "status"],
+        index=list("abcd"),
+    )
+    assert [choose(trials, tolerance) for tolerance in (0, 0.02, 0.5)] == ["a", "b", "c"]
+    assert choose(trials.assign(**{"lambda": 0}), 0.5) == "a"
