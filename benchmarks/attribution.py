@@ -1,44 +1,33 @@
 """Each attribution method against its fastest peer, with the same weights, photograph and settings.
 
-    python benchmarks/attribution.py --methods gradcam,ig --networks mobilenetv3,resnet50
-
 Times are per photograph and include the prediction. Both sides run in one process, so the peer also gains
 from our allocator setting. pytorch-grad-cam is timed if installed: `pip install --no-deps grad-cam ttach`.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from math import ceil
 
-import cyclopts
 import numpy as np
-import timm
 import torch
 from captum import attr
 from captum._utils.models.linear_model import SkLearnRidge
-from timing import Row, print_rows, side_by_side
+from subjects import Subjects
+from timing import Row, count_operations, side_by_side
 from torch import nn
 from torch.nn import functional
 
 from fundus_models.attribution import lime, rise, smoothgrad
-from fundus_models.attribution.explainer import PROBE_PHOTOGRAPH, Explainer
+from fundus_models.attribution.explainer import Explainer
 from fundus_models.attribution.settings import METHODS, AttributionSettings
 from fundus_models.grader import Grader
 from fundus_models.imaging.photograph import load_photograph
-from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.networks.heads import disease_score
-from fundus_models.networks.inputs import best_device
 from fundus_models.networks.tracing import relative_error
 from fundus_models.networks.tuning import frozen_copy
-from fundus_models.specs import GraderSpec, Head, TimmNetwork
 
-NETWORKS = {
-    "mobilenetv3": ("mobilenetv3_large_100", 672),
-    "mobilenetv1": ("mobilenetv1_100", 672),
-    "resnet50": ("resnet50", 512),
-}
+COMPARED = "gradcam,hirescam,ig,smoothgrad,occlusion,lime,rise"
 
 
 class DiseaseScore(nn.Module):
@@ -151,60 +140,28 @@ class Peers:
             other = {"pytorch-grad-cam": partial(self.pytorch_grad_cam, method)}
             return {"Captum": partial(run, 1)} | (other if find_spec("pytorch_grad_cam") else {})
         name = "plain loop" if method == "rise" else "Captum"
-        sizes = (8, 32, 64) if self.inputs.is_cuda else (1, 2, 4)
+        sizes = (8, 32, 64) if self.inputs.is_cuda else (1, 3)
         return {f"{name}, batch {size}": partial(run, size) for size in sizes}
 
 
-def rows(
-    methods: str = "gradcam,ig",
-    networks: str = ",".join(NETWORKS),
-    samples: int | None = None,
-    rounds: int = 2,
-    pretrained: bool = False,
-    cpu_time: bool = False,
-) -> Iterator[Row]:
-    """
-    Parameters
-    ----------
-    samples
-        Steps, masks or noisy copies per photograph. By default 8 on a CPU and 64 on a GPU.
-    pretrained
-        Download ImageNet weights. Random ones take the same time.
-    cpu_time
-        Count processor time, which with OMP_NUM_THREADS=1 is steadier on a busy machine.
-    """
-    device, clock = best_device(), time.process_time if cpu_time else time.perf_counter
-    samples = samples or (64 if device.type == "cuda" else 8)
+def rows(subjects: Subjects) -> Iterator[Row]:
+    samples = 64 if subjects.device.type == "cuda" else 9
     counts = dict.fromkeys(("ig_steps", "smoothgrad_samples", "lime_samples", "rise_masks"), samples)
-    settings = AttributionSettings(methods=methods, occlusion_cells=ceil(samples**0.5) + 1, **counts)
-    for backbone, size in map(NETWORKS.__getitem__, networks.split(",")):
-        torch.manual_seed(0)
-        # timm starts ResNet's branches at zero, which would hide any error in them.
-        options = {"zero_init_last": False} if backbone == "resnet50" else {}
-        network = timm.create_model(backbone, pretrained, num_classes=5, **options).to(device).eval()
-        spec = GraderSpec(
-            name=backbone,
-            network=TimmNetwork(backbone=backbone),
-            head=Head(),
-            preprocessing=Preprocessing(size=size),
+    settings = AttributionSettings(methods=COMPARED, occlusion_cells=ceil(samples**0.5) + 1, **counts)
+    for title, grader in subjects.graders().items():
+        explainer, operations = (
+            Explainer(grader, settings),
+            count_operations(grader.network, grader.spec.decode_size),
         )
-        explainer = Explainer(Grader(spec, network), settings)
-        frames = explainer.grader.frame(load_photograph(str(PROBE_PHOTOGRAPH)))[None]
+        frames = grader.frame(load_photograph(subjects.records[0].path))[None]
         peers = Peers(explainer, frames, "retina")
-        for method in settings.methods:
-            ours = partial(explainer.explain, frames, ["retina"], [method])
-            quick = METHODS[method].layer is not None
-            timing = side_by_side(ours, peers.contenders(method), rounds * (3 if quick else 1), clock)
+        for name in settings.methods:
+            method, ours = METHODS[name], partial(explainer.explain, frames, ["retina"], [name])
+            timing = side_by_side(ours, peers.contenders(name), 6 if method.layer else 2)
             # pytorch-grad-cam rescales its maps, so Captum's is the reference whichever was faster.
-            reference = getattr(peers, method)(1).detach().cpu() if quick else timing.peer_result
-            error = relative_error(torch.from_numpy(timing.our_result[0].heatmaps[method].values), reference)
-            count = (
-                ""
-                if quick
-                else f", {(settings.occlusion_cells - 1) ** 2 if method == 'occlusion' else samples} samples"
+            reference = getattr(peers, name)(1).detach().cpu() if method.layer else timing.peer_result
+            error = relative_error(torch.from_numpy(timing.our_result[0].heatmaps[name].values), reference)
+            count = "" if method.layer else f" ({samples} samples)"
+            yield timing.row(
+                f"{method.title}{count}, {title}", error, operations * (1 + method.passes(settings))
             )
-            yield timing.row(f"{METHODS[method].title}, {backbone} at {size} px{count}", error)
-
-
-if __name__ == "__main__":
-    print_rows(cyclopts.App(default_command=rows, help=__doc__, result_action="return_value")())

@@ -4,6 +4,10 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
 Clock = Callable[[], float]
 
 
@@ -15,6 +19,8 @@ class Row(NamedTuple):
     peer: float
     peer_name: str
     error: float | None = None
+    operations: float | None = None
+    """The floating-point operations of the plain network, which Winograd's method can undercut."""
 
     @property
     def ratio(self) -> float:
@@ -28,8 +34,8 @@ class Timing(NamedTuple):
     our_result: Any
     peer_result: Any
 
-    def row(self, task: str, error: float | None = None) -> Row:
-        return Row(task, self.ours, self.peer, self.peer_name, error)
+    def row(self, task: str, error: float | None = None, operations: float | None = None) -> Row:
+        return Row(task, self.ours, self.peer, self.peer_name, error, operations)
 
 
 def side_by_side(
@@ -58,10 +64,34 @@ def side_by_side(
     return Timing(our_time, peer_time, name, our_result, peer_result)
 
 
-def print_rows(rows: Iterable[Row]) -> None:
+def count_operations(network: nn.Module, size: int) -> float:
+    """Of one forward pass on one square image."""
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        network(torch.zeros(1, 3, size, size, device=next(network.parameters()).device))
+    return counter.get_total_flops()
+
+
+def peak_rate(device: torch.device) -> float:
+    """float32 operations a second in the faster of a large matrix product and a large convolution."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix, images = (
+        torch.randn(side, side, device=device),
+        torch.randn(side // 512, 512, 64, 64, device=device),
+    )
+    images = images.contiguous(memory_format=torch.channels_last)
+    kernels = images.new_ones(512, 512, 3, 3).contiguous(memory_format=torch.channels_last)
+    timing = side_by_side(
+        lambda: (matrix @ matrix)[0, 0].item(),
+        {"": lambda: nn.functional.conv2d(images, kernels, padding=1)[0, 0, 0, 0].item()},
+    )
+    return max(2 * side**3 / timing.ours, 2 * images.numel() * 512 * 9 / timing.peer)
+
+
+def print_rows(rows: Iterable[Row], peak: float) -> None:
     """A Markdown table, each line as soon as it is measured."""
-    print("| Task | Ours (s) | Peer (s) | Peer | Ratio | Error |\n|---|---|---|---|---|---|")
+    print("| Task | Ours (s) | Peer (s) | Peer | Ratio | Error | Share of peak |\n" + "|---" * 7 + "|")
     for row in rows:
-        error = "" if row.error is None else f"{row.error:.1e}"
-        cells = row.task, f"{row.ours:.3f}", f"{row.peer:.3f}", row.peer_name, f"{row.ratio:.2f}x", error
-        print(f"| {' | '.join(cells)} |", flush=True)
+        against = (f"{row.peer:.3g}", row.peer_name, f"{row.ratio:.2f}x") if row.peer else ("", "none", "")
+        error = "" if row.error is None else f"{row.error:.0e}"
+        share = f"{row.operations / row.ours / peak:.0%}" if row.operations else ""
+        print(f"| {' | '.join((row.task, f'{row.ours:.3g}', *against, error, share))} |", flush=True)
