@@ -86,7 +86,8 @@ def _watch(command: list[str], out: Path, count: int) -> None:
         f"{count:,} photographs, exit code {job.returncode}: {time.monotonic() - began:.0f} s in all, "
         f"{1000 * (times[-1] - steady[0][0]) / (done[-1] - steady[0][1]):.2f} ms each, "
         f"{time.monotonic() - times[-1]:.0f} s after the last.\n"
-        f"  GB at each quarter: driver {(driver[quarters] / 1e9).round(2)}, all {(everything[quarters] / 1e9).round(2)}\n"
+        f"  GB at each quarter: driver {(driver[quarters] / 1e9).round(2)}, "
+        f"all {(everything[quarters] / 1e9).round(2)}\n"
         f"  Files: at most {most_files}, at the end {sum(path.is_file() for path in out.rglob('*'))}, "
         f"{sum(path.stat().st_size for path in out.rglob('*')) / 1e6:.0f} MB; "
         f"report {(out / 'report.html').stat().st_size / 1e6:.1f} MB",

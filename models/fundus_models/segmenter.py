@@ -48,7 +48,7 @@ class Segmenter:
     ) -> dict[str, PlacedMap]:
         """Each region's float16 probability. A network that marks none of `regions` is not run."""
         wanted = set(self.spec.regions if regions is None else regions)
-        maps = {}
+        maps: dict[str, PlacedMap] = {}
         for part, network in zip(self.spec.parts, self.networks, strict=True):
             if wanted.intersection(part.regions):
                 maps |= _predict(part, network, photograph)

@@ -55,9 +55,9 @@ _BATCH = 8
 class Audit:
     """A loaded model, ready to be run on any photographs.
 
-    `model` is a starter's name, a bundle folder, a models:/ URI, or an `nn.Module` that returns logits, which is
-    copied and never changed. A module needs `size`, and takes `mean`, `std`, `crop`, `head`, `classes` and
-    `layer` as `import-model` does. Other keywords are `explain`'s flags, such as `methods` and `ig_steps`.
+    `model` is a starter's name, a bundle folder, a models:/ URI, or an `nn.Module` that returns logits.
+    A module is copied and never changed. It needs `size`, and takes `mean`, `std`, `crop`, `head`, `classes`
+    and `layer` as `import-model` does. Other keywords are `explain`'s flags, such as `methods`.
     """
 
     def __init__(
@@ -95,9 +95,9 @@ class Audit:
         out: str | Path | None = None,
         **data: Any,
     ) -> "AuditResult":
-        """`photographs` is a folder, or files, PIL images or uint8 RGB arrays; by default the built-in sample.
+        """`photographs` is a folder, or files, PIL images or uint8 RGB arrays; by default the sample.
 
-        Other keywords are the flags that describe a dataset, such as `labels` and `masks`. With `out`, the run
+        Other keywords are the flags of a dataset, such as `labels` and `masks`. With `out`, the run
         folder is kept, and resumes. Without it, the files go when the result does.
         """
         scratch = tempfile.TemporaryDirectory()

@@ -1,4 +1,4 @@
-"""Train an honest model and one with a shortcut on generated eyes, and see whether the audit tells them apart."""
+"""Train an honest model and one with a shortcut on generated eyes, and audit both."""
 
 import shutil
 import tempfile
@@ -65,7 +65,7 @@ def selftest(seed: int, out: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 def _write_eyes(
     folder: Path, count: int, random: np.random.Generator, lesions_tell: bool, mark_tells: bool
 ) -> Path:
-    """Half the eyes are labelled diseased. Whatever does not tell the label is spread evenly over both halves."""
+    """Half the eyes are labelled diseased. What does not tell the label is as common in both halves."""
     labels = ["image,grade"]
     for number in range(count):
         diseased, coin = number % 2, number // 2 % 2

@@ -59,7 +59,7 @@ def test_two_gpu_nodes_both_work_and_one_may_die(launch, audit_flags, same_as_un
         from fundus_audit.distributed.streaming import stream
         from fundus_audit.resources import WorkerPlan
 
-        cluster = Cluster(initialize_head=True, head_node_args=dict(num_cpus=2, num_gpus=1, include_dashboard=False))
+        cluster = Cluster(True, head_node_args=dict(num_cpus=2, num_gpus=1, include_dashboard=False))
         second = cluster.add_node(num_cpus=1, num_gpus=1)
         ray.init(cluster.address)
         where = lambda: lambda batch: time.sleep(0.5) or ray.get_runtime_context().get_node_id()
@@ -132,7 +132,7 @@ def test_results_outlast_the_tracking_server_and_are_logged_later(
             "mlflow/serve.sh",
             tmp_path / "db",
             tmp_path / "artifacts",
-            env={"PORT": str(port)},
+            port,
             stdout=subprocess.DEVNULL,
         )
         wait_for(lambda: listening(port))
@@ -252,7 +252,7 @@ def test_the_selftest_passes(launch, tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_outside_the_checkout(launch, tmp_path, source):
-    """The package alone is installed afresh. Its dependencies are this environment's, so nothing is fetched."""
+    """The package alone is installed afresh. Its dependencies are this environment's."""
     root = Path(__file__).parents[2]
     wanted = root if source == "wheel" else f"git+{root.as_uri()}"
     options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]

@@ -10,10 +10,13 @@ from safetensors.torch import save_file
 from fundus_models.attribution.boxes import holds_mask, pick_cells, windows
 from fundus_models.attribution.explainer import Explainer
 from fundus_models.attribution.settings import AttributionSettings
+from fundus_models.bundle import ModelBundle
 from fundus_models.grader import Grader
+from fundus_models.imaging.photograph import load_photograph
 from fundus_models.networks.graders import build_grader
 from fundus_models.networks.tiles import predict_tiled
 from fundus_models.networks.unet import UNetwork
+from fundus_models.segmenter import Segmenter
 from fundus_models.specs import BagNetwork, GraderSpec, SegmenterPart, TimmNetwork
 from fundus_models.training.fusion import fit_fusion, fuse_eyes
 from fundus_models.training.losses import segmentation_loss
@@ -113,11 +116,19 @@ def test_tiled_output_matches_the_whole_images(encoder):
     network = {"encoder": encoder, "channels": [16, 16, 8, 8, 8], "kernels": [1, 3, 5]}
     part = SegmenterPart(network=network, preprocessing={"size": 64}, regions=["MA", "HE"])
     unet = UNetwork(part.network, 2).eval()
-    for head in unet.heads:
-        torch.nn.init.zeros_(head[0].bias)
-    frame = np.random.default_rng(0).integers(256, size=(70, 1000, 3), dtype=np.uint8)
-    whole = predict_tiled(unet, part, frame).astype(float)
-    assert np.abs(predict_tiled(unet, part, frame, tile=512) - whole).mean() < 0.02 * whole.std()
+    # With a margin that covers the receptive field, tiling changes nothing.
+    frame = np.random.default_rng(0).integers(256, size=(30, 2600, 3), dtype=np.uint8)
+    whole = predict_tiled(unet, part, frame, tile=4096)
+    assert whole.std(dtype=float) > 0
+    assert np.mean(np.abs(predict_tiled(unet, part, frame, tile=2048, margin=768) - whole) > 2e-3) < 1e-4
+
+
+def test_the_default_margin_is_enough_for_a_trained_segmenter(eyes):
+    segmenter = Segmenter.load(ModelBundle.read("starter-segmenter"))
+    part, network = segmenter.spec.parts[0], segmenter.networks[0]
+    frame = part.preprocessing.frame(load_photograph(str(eyes / "p04_left.jpg")))[448:704]
+    whole, tiled = (predict_tiled(network, part, frame, tile) > 0.5 for tile in (1280, 512))
+    assert (whole & tiled).sum() / (whole | tiled).sum() > 0.95
 
 
 @pytest.mark.slow

@@ -10,7 +10,8 @@ _REACH = (WINDOW - 1) // STRIDE  # cells this close have overlapping windows
 
 def pick_cells(evidence: np.ndarray) -> np.ndarray:
     """int (boxes, 2) rows and columns of positive cells, strongest first, whose windows do not overlap."""
-    left, cells = np.nan_to_num(evidence), []
+    left = np.nan_to_num(evidence)
+    cells: list[tuple[int, int]] = []
     while len(cells) < MOST_BOXES and left.max() > 0:
         row, column = divmod(int(left.argmax()), left.shape[1])
         cells.append((row, column))

@@ -67,7 +67,7 @@ class Explainer:
             with full_precision():
                 self.passes.split_at(stem, probe, outputs)
 
-        # A CPU gains nothing from mixing photographs, and keeping them apart makes results exactly repeatable.
+        # A CPU gains nothing from mixing photographs, and kept apart their results repeat exactly.
         self.mixes_photographs = grader.device.type == "cuda"
         self.precisions = dict.fromkeys(settings.methods, torch.float32)
         if settings.tuned and grader.device.type == "cuda":

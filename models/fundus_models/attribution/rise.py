@@ -1,6 +1,6 @@
 """RISE (Petsiuk et al. 2018), centred: the covariance of the target y with a random mask M, over p.
 
-p is the probability that a cell is kept. The paper's map, mean(y * M) / p, is this plus mean(y) * mean(M) / p.
+p is the chance that a cell is kept. The paper's map, mean(y * M) / p, is this plus mean(y) * mean(M) / p.
 That term tends to a constant, which would make every region's share of the map equal its share of the area.
 """
 

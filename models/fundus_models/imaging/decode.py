@@ -54,10 +54,11 @@ def refuse_huge(size: tuple[int, int]) -> None:
         raise UnusablePhotograph(f"too large: {size[0]}x{size[1]} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def _decode_ordinary(image: ImageFile.ImageFile, at_least: int | None) -> tuple[np.ndarray, tuple[int, int]]:
+def _decode_ordinary(file: ImageFile.ImageFile, at_least: int | None) -> tuple[np.ndarray, tuple[int, int]]:
+    image: Image.Image = file
     size = image.size
     reduced = image.draft("RGB", (at_least, at_least)) if at_least else None
-    image.decodermaxblock = 2**24  # libjpeg is a tenth faster when it has the whole file
+    file.decodermaxblock = 2**24  # libjpeg is a tenth faster when it has the whole file
     image.load()
     if reduced and reduced[1][2:] != image.size:  # The last row or column reaches past the photograph.
         image = image.resize(image.size, Image.Resampling.BICUBIC, reduced[1])

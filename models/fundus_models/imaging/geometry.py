@@ -84,13 +84,15 @@ class Geometry:
         box = (on_pixels.clip(0, 1) * pixels.shape[1::-1]).ravel()
         left, top, right, bottom = shown
         framed = np.zeros((self.size[1], self.size[0], 3), np.uint8)
-        framed[top:bottom, left:right] = Image.fromarray(pixels).resize(
-            (right - left, bottom - top), Image.Resampling.BILINEAR, tuple(box)
+        framed[top:bottom, left:right] = np.asarray(
+            Image.fromarray(pixels).resize(
+                (right - left, bottom - top), Image.Resampling.BILINEAR, tuple(box)
+            )
         )
         return framed
 
     def glance(self, pixels: np.ndarray) -> np.ndarray:
-        """Like `image`, for statistics rather than networks: four samples a pixel, and several times faster."""
+        """Like `image`, for statistics rather than networks: four samples a pixel, and much faster."""
         step = np.divide(pixels.shape[1::-1], self.source_size) / self.scale / 2
         start = self.crop[:2] * step * self.scale * 2 + step / 2 - 0.5
         doubled = cv2.warpAffine(

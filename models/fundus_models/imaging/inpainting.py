@@ -18,7 +18,7 @@ def inpaint(frame: np.ndarray, hole: np.ndarray, retina: np.ndarray) -> np.ndarr
 
 
 def _spread(weighted: np.ndarray) -> np.ndarray:
-    """Colours premultiplied by a fourth channel, 255 where known, with the gaps filled from coarser scales."""
+    """Colours premultiplied by a fourth channel, 255 where known, with gaps filled from coarser scales."""
     if min(weighted.shape[:2]) < 2:
         return weighted
     coarse = cv2.pyrDown(weighted)

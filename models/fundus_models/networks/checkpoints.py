@@ -16,7 +16,7 @@ Tensors = dict[str, torch.Tensor]
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensors]:
-    """Each dictionary of tensors in the file, by its dotted place: "" at the top, or such as "state_dict."."""
+    """Each dictionary of tensors in the file, by its dotted place: "" at the top, or like "state_dict."."""
     if not path.is_file():
         raise InputError(f"No weights at {path}. Give a safetensors or PyTorch checkpoint file.")
     try:

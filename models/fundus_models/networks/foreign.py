@@ -105,7 +105,7 @@ def _local_files(parts: Sequence[str], roots: Sequence[Path]) -> list[tuple[str,
     return []
 
 
-class _Carried(MetaPathFinder, SourceLoader):
+class _Carried(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     """Imports `sources` as the submodules of `package`, and sends their imports of each other there."""
 
     def __init__(self, sources: Mapping[str, str]) -> None:

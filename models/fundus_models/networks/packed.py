@@ -35,7 +35,7 @@ class PackedConv(nn.Module):
         self.conv, self.activation = conv, activation
         self._packed: dict[tuple[bool, bool], torch.Tensor] = {}
         reach = [d * (k - 1) for d, k in zip(conv.dilation, conv.kernel_size, strict=True)]
-        self._back_padding = [r - int(p) for r, p in zip(reach, conv.padding, strict=True)]
+        self._back_padding = [r - int(conv.padding[axis]) for axis, r in enumerate(reach)]
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if not (inputs.requires_grad and torch.is_grad_enabled()):
@@ -102,7 +102,7 @@ class _Differentiable(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         if ctx.activation is nn.ReLU:
             gradient = torch.ops.aten.threshold_backward(gradient, *ctx.saved_tensors, 0)
         elif ctx.activation is nn.ReLU6:

@@ -7,6 +7,7 @@ import platform
 from collections import Counter
 from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack
+from typing import Any
 
 import torch
 from timm.layers import BatchNormAct2d, Conv2dSame
@@ -76,9 +77,8 @@ def keep_freed_memory() -> None:
     if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         trim_threshold, top_pad, most_mappings = -1, -2, -4  # from malloc.h
         libc.mallopt(trim_threshold, 1 << 30)
-        libc.mallopt(
-            top_pad, 64 << 20
-        )  # a thread's own heaps are this large, and go once empty if it is less
+        # A thread's own heaps are this large, and go once empty if it is less.
+        libc.mallopt(top_pad, 64 << 20)
         libc.mallopt(most_mappings, 0)
 
 
@@ -107,9 +107,10 @@ def _fuse(network: nn.Module, calls: list[Call], keep: Collection[str], pack: bo
     readers = {call.source: call for call in once if call.source not in kept and type(call.module) in FUSABLE}
     convs = [call for call in once if type(call.module) in (nn.Conv2d, Conv2dSame)]
     for call in convs:
-        conv, after = network.get_submodule(call.name), readers.get(call)
+        conv: Any = network.get_submodule(call.name)
+        after = readers.get(call)
         if after and isinstance(norm := after.module, nn.BatchNorm2d) and norm.track_running_stats:
-            statistics = norm.running_mean, norm.running_var, norm.eps
+            statistics: Any = norm.running_mean, norm.running_var, norm.eps
             conv.weight, conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, *statistics, norm.weight, norm.bias
             )

@@ -132,7 +132,7 @@ class GradingTask:
         return outputs.float(), maps[0].float() if maps else None
 
     def _evidence_counts(self, maps: torch.Tensor, example: Example) -> dict[str, tuple[float, float]]:
-        """Sparsity is the share of cells whose evidence is near zero: under one unit of log-odds either way."""
+        """Sparsity is the share of cells whose evidence is within one unit of log-odds of zero."""
         evidence = heads.evidence_map(maps, partial(heads.disease_score, self.settings.head))[0].cpu().numpy()
         hits = np.empty(0)
         if example.masks_path and (lesions := np.load(example.masks_path).any(axis=0)).any():

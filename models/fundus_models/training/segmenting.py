@@ -41,7 +41,8 @@ class SegmentingTask:
         settings = self.settings
         count = settings.patches_per_epoch
         places = list(self._random_places(random, count) if count else self._grid_places())
-        draws = [Draw(*places[i], int(random.integers(2**62))) for i in random.permutation(len(places))]
+        shuffled = [places[i] for i in random.permutation(len(places))]
+        draws = [Draw(example, centre, int(random.integers(2**62))) for example, centre in shuffled]
         return Views(draws, self.side, settings.augmentation, settings.preprocessing, settings.regions)
 
     def loss(self, network: nn.Module, batch: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
@@ -90,7 +91,7 @@ class SegmentingTask:
         # A photograph with many lesions is drawn more often, but not in proportion.
         by_region = [np.sqrt(row) / np.sqrt(row).sum() for row in marks if row.any()]
         # Other patches come from marked and from healthy photographs equally, however many each has.
-        marked = marks.any(axis=0)
+        marked = marks.sum(axis=0) > 0
         anywhere = np.where(marked, 1 / max(marked.sum(), 1), 1 / max((~marked).sum(), 1))
         present = [r for r, row in zip(self.settings.regions, marks, strict=True) if row.any()]
         for _ in range(count):

@@ -17,7 +17,7 @@ _ACROSS_MAPS = ("lesions", "OD", "rim")
 
 
 def paired(tables: Tabulated, groups: Sequence[Mapping[str, str]]) -> list[dict[str, Any]]:
-    """For groups of scores that differ in one thing: the difference in lift, and Cohen's kappa of their hits."""
+    """For groups of scores that differ in one thing: the difference in lift, and the kappa of their hits."""
 
     @lru_cache(maxsize=2)
     def scores(index: int) -> pd.DataFrame:

@@ -15,11 +15,11 @@ def curves(
     scores: Scores,
     random: np.random.Generator,
 ) -> dict[str, np.ndarray]:
-    """The score as the retina is replaced by `fill`, or restored, in order of `heat`: a row of curves.parquet.
+    """The score as the retina is replaced by `fill`, or restored, in order of `heat`.
 
     All are in the grader's frame. Turning and sliding the map keeps it exactly as smooth.
     """
-    moved = np.roll(np.rot90(heat, random.integers(1, 4)), random.integers(len(heat), size=2), (0, 1))
+    moved = np.roll(np.rot90(heat, int(random.integers(1, 4))), random.integers(len(heat), size=2), (0, 1))
     hidden = np.where(retina[..., None], fill, frame)
     whole, none = scores(np.stack([frame, hidden]))
     inside, row = np.flatnonzero(retina), {}

@@ -10,7 +10,7 @@ from fundus_models.attribution.settings import METHODS
 _BYTES_PER_PHOTOGRAPH, _BYTES_PER_MAP, _BYTES_PER_PREVIEW = 400, 2000, 120_000
 
 
-def estimate(plan: AuditPlan, left: Sequence[Assignment], workers: int, pace: tuple[float, float]) -> str:
+def estimate(plan: AuditPlan, left: Sequence[Assignment], workers: int, pace: tuple[float, float]) -> None:
     """`pace` is one worker's, from `Auditor.pace`."""
     sampled, kept = sum(each.sampled for each in left), sum(each.keep_maps for each in left)
     seconds = (len(left) * pace[0] + sampled * pace[1]) / min(workers, len(left))
@@ -19,4 +19,5 @@ def estimate(plan: AuditPlan, left: Sequence[Assignment], workers: int, pace: tu
         for method in map(METHODS.__getitem__, plan.settings.methods):
             size += (sampled if method.costly else len(left)) * _BYTES_PER_MAP
             size += (sampled if method.costly else kept) * (not method.layer) * 4 * spec.preprocessing.size**2
-    return f"Expect about {timedelta(seconds=float(f'{max(seconds, 10):.2g}'))} and {size / 1e6:,.0f} MB of disk."
+    rounded = timedelta(seconds=float(f"{max(seconds, 10):.2g}"))
+    print(f"Expect about {rounded} and {max(size / 1e6, 1):,.0f} MB of disk.", flush=True)

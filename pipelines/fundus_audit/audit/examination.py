@@ -56,7 +56,7 @@ class Examination:
             geometry, decoded.expert, predicted, cohort.annotated, predict_all, derived
         )
         self.scorer = Scorer(geometry, self.regions, self.random())
-        self.lesions = {
+        self.lesions: dict[str, Lesions] = {
             region.source: Lesions(self.scorer, footprint)
             for region, footprint in self.scorer.footprints.items()
             if region.name == "lesions" and isinstance(footprint, Footprint)

@@ -28,7 +28,8 @@ Span = Literal["photograph", "retina"]
 
 def find_heatmaps(dataset: Dataset, folder: Path, split: str | None) -> dict[str, str]:
     """Each photograph's .npy or .png file by image id. Files with no photograph go into the notes."""
-    index, files, strangers = NameIndex(dataset.records, split), {}, []
+    index, strangers = NameIndex(dataset.records, split), []
+    files: dict[str, str] = {}
     for entry in walk(folder):
         name = Path(entry).relative_to(folder)
         if name.suffix.lower() not in (".npy", ".png"):

@@ -48,7 +48,7 @@ def by_supported_grade(tables: Tabulated) -> list[dict[str, Any]]:
 
 
 def localisation(tables: Tabulated) -> list[dict[str, Any]]:
-    """Precision and recall are over eyes with lesions. A healthy eye has grade 0, or no grade and no lesion."""
+    """Precision and recall are over eyes with lesions. Healthy is grade 0, or no grade and no lesion."""
     found = []
     for key, rows in tables.groups("localisation", "mask_source"):
         marked = rows[rows.lesions > 0]

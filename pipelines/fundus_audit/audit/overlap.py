@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 100_000
 def mark_training_overlap(
     run: RunFolder, graders: Mapping[str, GraderSpec], segmenters: Sequence[SegmenterSpec]
 ) -> dict[str, int | None]:
-    """Fill `in_training` in predictions.parquet, and count it by model. None if a model does not record it."""
+    """Fill `in_training` in predictions.parquet, and count it by model. None where it is not recorded."""
     known = {spec.name: spec.training_photographs for spec in segmenters}
     known |= {name: spec.training_photographs for name, spec in graders.items()}
     seen: dict[str, set[str]] = {name: set() for name in known if known[name]}

@@ -70,7 +70,8 @@ class AuditPlan:
     @property
     def decode(self) -> Callable[[Sequence[Assignment]], list[Decoded]]:
         size = self.settings.score_size
-        at_least = max([size, *(spec.decode_size for spec in [*self.graders.values(), *self.segmenters])])
+        specs: list[GraderSpec | SegmenterSpec] = [*self.graders.values(), *self.segmenters]
+        at_least = max([size, *(spec.decode_size for spec in specs)])
         return partial(decode, at_least=at_least, score_size=size, quality=self.quality)
 
     def circumstances(self, run: RunFolder) -> Circumstances:

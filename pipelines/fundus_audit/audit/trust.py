@@ -33,7 +33,7 @@ def controls(tables: Tabulated) -> list[dict[str, Any]]:
 
 
 def curves(tables: Tabulated) -> list[dict[str, Any]]:
-    """Mean curves, and the area by which the map's beats the moved map's. Above zero is better than chance."""
+    """Mean curves, and the area by which the map's beats the moved map's. Above zero beats chance."""
     found = []
     for key, rows in tables.groups("curves", "method"):
         for kind, sign in (("deletion", -1), ("insertion", 1)):

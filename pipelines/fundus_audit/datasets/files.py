@@ -112,7 +112,7 @@ def photographs_in(
 def photograph_record(
     image_id: str, path: str, stem: str, dataset: str = "", split: str | None = None
 ) -> ImageRecord:
-    """A stem such as `12_left` gives the patient and the eye. Otherwise each photograph is its own patient."""
+    """A stem such as `12_left` gives the patient and the eye. Otherwise each is a patient of its own."""
     if not (named := _EYE_NAME.fullmatch(stem)):
         return ImageRecord(image_id, path, image_id, None, split)
     # Without the folders, so that a patient with an eye in each of two splits is seen to be one.

@@ -13,18 +13,8 @@ from fundus_audit.datasets.tables import Row, plain, read_table
 from fundus_models.errors import InputError
 
 IMAGE_HEADERS = (
-    *(
-        "image_id",
-        "image name",
-        "filename",
-        "file",
-        "id_code",
-        "image file",
-        "image path",
-        "file path",
-        "path",
-    ),
-    *("img", "img name", "image no", "photograph", "photo", "images", "name", "id"),
+    *("image_id", "image name", "filename", "file", "id_code", "image file", "image path", "file path"),
+    *("path", "img", "img name", "image no", "photograph", "photo", "images", "name", "id"),
 )
 PATIENT_HEADERS = ("patient id", "subject", "subject id", "participant", "participant id")
 SPLIT_HEADERS = ("set", "subset", "partition")
@@ -167,6 +157,6 @@ def _choice(row: Row, column: str, words: Mapping[str, Any], classes: int) -> An
         return int(word[0])
     if classes and word.isdigit() and 0 <= (number := row.integer(column)) < classes:
         return number
-    examples = {meaning: word for word, meaning in reversed(words.items())}
+    examples = {meaning: word for word, meaning in reversed([*words.items()])}
     numbers = f"0 to {classes - 1}, or " if classes else ""
     raise row.error(f"{column} is {row[column]!r}. Write {numbers}{', '.join(reversed(examples.values()))}.")

@@ -57,7 +57,7 @@ def train_on_cluster(
         ),
     )
     with ThreadPoolExecutor(1) as listener:
-        heard = listener.submit(lambda: [on_epoch(measures) for measures in iter(epochs.get, None)])
+        heard = listener.submit(list, map(on_epoch, iter(epochs.get, None)))
         try:
             result = trainer.fit()
         finally:

@@ -107,7 +107,7 @@ def _conclude(
             rows = rows.merge(predictions[predictions.model == model]).set_index("image_id")
             if len(rows) < len(records):
                 notes.append(
-                    f"{model} on {test_set}: {len(records) - len(rows):,} failed or have no label on its scale."
+                    f"{model} on {test_set}: {len(records) - len(rows):,} failed or have no label for it."
                 )
             if seen := int(rows.in_training.eq(True).sum()):
                 notes.append(f"{model} was trained or chosen on {seen:,} of the photographs of {test_set}.")

@@ -41,7 +41,7 @@ class Graded:
         return type(self)(self.head, rows)
 
     def questions(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Each class against the rest, and each clinical cut-off: is it so, is it predicted, and the score."""
+        """Each class against the rest, and each clinical cut-off: the truth, the call and the score."""
         head, probabilities, truth = self.head, self.probabilities, np.stack(self.rows.truth)
         if head.kind == "multilabel":
             columns = zip(head.classes, truth.T, probabilities.T, strict=True)

@@ -119,7 +119,7 @@ def as_text(summary: Mapping[str, Any]) -> str:
     for row in summary["localisation"]:
         precision, chance = with_interval(row["precision"]), figure(row["precision_chance"]["value"])
         lines.append(
-            f"\n{row['model']}: {precision} of its boxes hold {row['mask_source']} lesions; chance is {chance}."
+            f"\n{row['model']}: box precision on {row['mask_source']} lesions {precision}, chance {chance}."
         )
     return "\n".join([*lines, "", *cautions(summary)]).rstrip()
 

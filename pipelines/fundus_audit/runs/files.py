@@ -21,7 +21,7 @@ def written_whole(path: Path) -> Iterator[Path]:
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Dotted names for the leaves of nested mappings, and of lists of mappings."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         if isinstance(value, list) and value and isinstance(value[0], Mapping):
             value = dict(enumerate(value))

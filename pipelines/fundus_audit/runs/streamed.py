@@ -1,6 +1,7 @@
 """Take every photograph of a run through the cluster and into its tables, resuming where it stopped."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from fundus_audit.quality import FILTERED
@@ -24,11 +25,11 @@ def fill_tables(
     decode: Callable[[Sequence[Assignment]], list[Decoded]],
     make_worker: Callable[[], Worker],
     resources: Resources,
-    forecast: Callable[[Sequence[Assignment], int, Any], str] | None = None,
+    forecast: Callable[[Sequence[Assignment], int, Any], None] | None = None,
 ) -> None:
     """Write images.parquet and the tables in `names`. A finished run starts no cluster.
 
-    `forecast` words an estimate from what is left, the number of workers, and one worker's `pace()`.
+    `forecast` prints an estimate from what is left, the number of workers, and one worker's `pace()`.
     """
     parts = Parts(run.path)
     if parts.joined:
@@ -47,7 +48,7 @@ def fill_tables(
             print(f"Starting {plan} on {len(assignments) - done:,} photographs.", flush=True)
             progress = Progress(len(assignments), done)
             left = assignments[done:]
-            on_pace = forecast and (lambda pace: print(forecast(left, plan.workers, pace), flush=True))
+            on_pace = partial(forecast, left, plan.workers) if forecast else None
             for tables in stream(left, decode, make_worker, plan, _crashed, on_pace):
                 parts.add(tables)
                 progress.advance(len(tables["images"]))

@@ -26,7 +26,7 @@ class Variant(NamedTuple):
 
 
 def variants(name: str, changes: Sequence[str], search: Sequence[str]) -> list[Variant]:
-    """Every combination, each checked as a recipe. `search` holds `setting=a,b,c`, and replaces the recipe's."""
+    """Every combination, each checked as a recipe. Any `setting=a,b,c` in `search` replaces its own."""
     base = load_recipe(name, changes)
     if len(base.networks) > 1:
         raise InputError("`tune` takes a recipe of one network. Give each of this segmenter's its own file.")
@@ -37,7 +37,7 @@ def variants(name: str, changes: Sequence[str], search: Sequence[str]) -> list[V
         raise InputError(
             f"The search has {count:,} trials, over the limit of {MOST_TRIALS}. Take fewer values."
         )
-    found = []
+    found: list[Variant] = []
     for number, combination in enumerate(product(*space.values()), 1):
         values = dict(zip(space, combination, strict=True))
         recipe = load_recipe(

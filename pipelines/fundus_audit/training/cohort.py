@@ -107,7 +107,7 @@ class Cohort:
         examples = [(record, self.prepared[record.image_id].example) for record in records]
         head = recipe.head if isinstance(recipe, GraderRecipe) else None
         return [
-            replace(e, truth=head and head.truth(r.grade, r.labels), patient=r.patient)
+            replace(e, truth=head.truth(r.grade, r.labels) if head else None, patient=r.patient)
             for r, e in examples
             if e
         ]

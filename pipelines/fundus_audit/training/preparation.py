@@ -19,7 +19,7 @@ from fundus_models.regions import LESIONS
 
 
 class Preparation:
-    """Building one finds the models that it needs, so a wrong name stops the job before the cluster starts."""
+    """Building one finds the models that it needs, so a wrong name stops the job early."""
 
     def __init__(self, candidates: Candidates, out: Path) -> None:
         self.candidates, recipe = candidates, candidates.recipe

@@ -105,9 +105,10 @@ def _apply(fields: dict[str, Any], change: str) -> None:
     """A name that does not start at the top of the recipe applies to each of its networks."""
     name, equals, value = change.partition("=")
     *parents, leaf = keys = SHORT_NAMES.get(name.strip(), name.strip()).split(".")
-    networks = [fields["grader"]] if "grader" in fields else fields.get("segmenter", [])
+    networks: list[Any] = [fields["grader"]] if "grader" in fields else fields.get("segmenter", [])
+    networks = [fields] if keys[0] in Recipe.model_fields else networks
     try:
-        for node in [fields] if keys[0] in Recipe.model_fields else networks:
+        for node in networks:
             for key in parents:
                 node = node[int(key)] if isinstance(node, list) else node.setdefault(key, {})
             node[int(leaf) if isinstance(node, list) else leaf] = yaml.safe_load(value)
