@@ -6,8 +6,6 @@ import os
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 os.environ.setdefault("TUNE_DISABLE_SIGINT_HANDLER", "1")  # or an interrupted sweep would look finished
-# Ray Data's own actor pools set off an error line about restarts that does not apply to them.
-os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
 os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "1")
 if not os.environ.get("RAY_ADDRESS"):
     # Keeps a one-machine cluster on loopback. Otherwise Ray listens on the machine's outward address.

@@ -42,6 +42,7 @@ def stream(
     size = max(1, min(_LARGEST_BATCH, len(items) // (12 * plan.workers)))
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     done = 0
+    crashed_at = None
     while done < len(batches):
         try:
             # An empty batch asks a worker for its pace.
@@ -53,6 +54,10 @@ def stream(
                 yield _unpack(result)
                 done += 1
         except _CRASHES:
+            if crashed_at != done:  # Most deaths are a machine's fault, and a fresh pool gets past them.
+                print("A worker died. Starting the workers again.", flush=True)
+                crashed_at = done
+                continue
             suspects = batches[done : done + 4 * plan.workers]
             print("A worker keeps crashing. Trying its photographs one at a time.", flush=True)
             yield from _one_by_one(
@@ -74,7 +79,7 @@ def _through_pool(
         fn_constructor_args=(make_worker, None if plan.gpus else decode, plan),
         batch_size=1,
         compute=ray.data.ActorPoolStrategy(size=min(plan.workers, len(batches))),
-        max_task_retries=2,
+        max_restarts=0,
         **_reservation(plan),
     )
     for block in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
