@@ -171,3 +171,14 @@ def test_the_starters_run_without_ray_or_mlflow(tmp_path):
     )
     assert 0.01 < areas["OD"] < 0.03 and 0.03 < areas["MC"] < 0.07 and 0.05 < areas["vessels"] < 0.2
     assert (areas["lesions"] or 0) < 0.002  # It is a healthy eye.
+
+
+def test_mixed_formats_in_one_batch_and_a_resized_training_photograph(real_data, tmp_path):
+    original = Image.open(next((real_data / "idrid").rglob("*Grading/*Images/*Training*/IDRiD_300.jpg")))
+    for mode, width in {"L": 400, "RGB": 640, "RGBA": 800}.items():
+        original.convert(mode).resize((width, round(width * original.height / original.width))).save(
+            tmp_path / f"{mode}.png"
+        )
+    result = Audit("starter-bagnet", None, methods="evidence").run(tmp_path)
+    assert result.images.status.tolist() == ["ok"] * 3
+    assert "3 of the 3 photographs were used to train or choose starter-bagnet" in repr(result)

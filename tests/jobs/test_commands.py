@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -175,3 +178,24 @@ def test_too_many_failures_are_an_error_and_a_second_job_is_refused(eyes, tmp_pa
         run(*flags, tmp_path / "out")
     with claim_run(tmp_path / "busy", "score", {}), pytest.raises(SystemExit, match="Another job is writing"):
         run(*flags, tmp_path / "busy")
+
+
+def test_a_relative_sqlite_path_gives_one_store(eyes, small_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///tracked.db")
+    run("evaluate", "--data", eyes, "--limit=2", "--model", small_model, "--workers=1", "--out=runs/a")
+    assert list(tmp_path.rglob("*.db")) == [tmp_path / "tracked.db"]
+    with closing(sqlite3.connect("tracked.db")) as store:
+        assert store.execute("SELECT status FROM runs").fetchall() == [("FINISHED",)]
+
+
+def test_a_private_cluster_stays_on_loopback_with_a_home_that_stops_the_metadata_probe():
+    import ray
+
+    @ray.remote(num_cpus=0)
+    def look():
+        return str(Path.home()), (Path.home() / "ray_bootstrap_config.yaml").exists()
+
+    home, stopped = ray.get(look.remote())
+    assert stopped and home != str(Path.home())
+    assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}

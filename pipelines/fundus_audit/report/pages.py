@@ -28,6 +28,7 @@ def write_page(template: str, path: Path, **values: Any) -> Path:
         "with_interval": with_interval,
         "region_title": region_title,
         "percent": _percent,
+        "fixed": lambda value, digits: "n/a" if value is None else f"{value:.{digits}f}",
         "stacked": _stacked,
         "method_title": method_title,
     }

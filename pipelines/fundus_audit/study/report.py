@@ -1,15 +1,13 @@
 """The study's report: one HTML file that opens offline."""
 
-import base64
-import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fundus_audit.report.pages import chart_uri, write_page
 from fundus_audit.study.design import STRUCTURES
 
 _AXES = {"accuracy": "Accuracy", "time": "Decision time (s)"}
@@ -47,23 +45,10 @@ def arms_figure(grading: dict[str, Any]) -> Figure:
             axes.set_xticks(range(len(levels)), names)
             axes.set_title(next(letters), loc="left", fontweight="bold")
         row[0].set_ylabel(_AXES[outcome])
-    legend = figure.legend(grid[0, 0].lines[1::2], arms, loc="outside upper center", ncols=5, frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    figure.legend(grid[0, 0].lines[1::2], arms, loc="outside upper center", ncols=5, frameon=False)
     return figure
 
 
-def _fixed(value: float | None, digits: int) -> str:
-    return "n/a" if value is None else f"{value:.{digits}f}"
-
-
 def write_report(summary: dict[str, Any], path: Path) -> None:
-    picture = io.BytesIO()
-    if "grading" in summary:
-        arms_figure(summary["grading"]).savefig(picture, format="png", dpi=150)
-    pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    pages.filters["fixed"] = _fixed
-    page = pages.get_template("report.html").render(
-        summary, figure=base64.b64encode(picture.getvalue()).decode(), structures=STRUCTURES
-    )
-    path.write_text(page, "utf-8")
+    chart = chart_uri(arms_figure(summary["grading"])) if "grading" in summary else None
+    write_page("study.html", path, **summary, chart=chart, structures=STRUCTURES)
