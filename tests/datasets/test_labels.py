@@ -22,6 +22,7 @@ def two(mini):
     [
         "image,grade\n007,2\nb é,0\n",
         "\ufeffImage name,Retinopathy grade ,,,\r\n007,2,,,\r\n,,,,\r\n\r\nb é,0,,,\r\n",
+        "\uff49\uff44,grade\n007,2.00E+00\nb é,0E+00\n",
         "IMAGE_ID;Level\n7;2,0\nB É.PNG;0,0",
         "Image\n\nClinic A, spring\nfile\tDR grade\n007.jpeg\tModerate NPDR\nb e\u0301\tNo DR\n",
         'sep=;\nid;image;notes;grade\n1;"007";"a;b\nc";2.0\n2;b é;;0\n',

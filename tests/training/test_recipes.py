@@ -76,9 +76,7 @@ def test_a_segmenter_recipes_loss_falls_and_its_bundle_paints_a_grader(name, eye
     )
     recipe = recipe.model_copy(update={"segmenter": recipe.segmenter[:1]})
     fit, cohort = start(recipe.segmenter[0], eyes, tmp_path, keep=8)
-    batch = next(
-        iter(torch.utils.data.DataLoader(fit.task.views(np.random.default_rng(0), fit.schedule.stages[0]), 6))
-    )
+    batch = next(iter(torch.utils.data.DataLoader(fit.task.views(np.random.default_rng(0)), 6)))
     before = fit.task.loss(fit.network.train(), batch, fit.device).item()
     list(fit.epochs())
     assert fit.task.loss(fit.network.train(), batch, fit.device).item() < before

@@ -12,7 +12,9 @@ def dump_weights(module: nn.Module, half: bool = False) -> bytes:
     tensors = {}
     for name, tensor in module.state_dict().items():
         dtype = torch.float16 if half and tensor.ndim > 1 and tensor.is_floating_point() else tensor.dtype
-        tensors[name] = tensor.to("cpu", dtype, copy=True).contiguous()
+        tensors[name] = stored = tensor.to("cpu", dtype, copy=True).contiguous()
+        if half and dtype == torch.float32:  # A dead channel's statistics are subnormal, which slows a CPU.
+            stored[stored.abs() < 1e-30] = 0
     return safetensors.torch.save(tensors)
 
 

@@ -20,7 +20,7 @@ from fundus_models.training.cut_points import confusion_matrix, fit_cut_points, 
 from fundus_models.training.examples import Draw, Example, Views
 from fundus_models.training.fusion import fit_fusion
 from fundus_models.training.losses import grading_loss
-from fundus_models.training.settings import GraderTraining, Stage
+from fundus_models.training.settings import GraderTraining
 
 
 class Seen(NamedTuple):
@@ -50,7 +50,7 @@ class GradingTask:
     def new_layers(self, network: nn.Module) -> list[nn.Module]:
         return new_layers(network)
 
-    def views(self, random: np.random.Generator, stage: Stage) -> Views:
+    def views(self, random: np.random.Generator) -> Views:
         chosen = np.arange(len(self.training))
         if count := self.settings.per_class:
             truth = np.array([example.truth for example in self.training])

@@ -107,9 +107,9 @@ class Fit:
 
     def _train_epoch(self, stage: Stage) -> float:
         random = np.random.default_rng([self.task.settings.seed, self.progress.epoch])
-        views = self.task.views(random, stage)
+        views = self.task.views(random)
         torch.manual_seed(int(random.integers(2**62)) + self.rank)
-        size = self.schedule.batch_sizes[self.progress.stage]
+        size = self.schedule.batch_size
         steps = max(1, len(views) // size)
         batches = np.resize(np.arange(len(views)), (steps, size))[:, self.rank :: self.workers].tolist()
         loader = DataLoader(views, batch_sampler=batches, num_workers=self.loaders)

@@ -1,6 +1,5 @@
 """What the training loop needs to know about one network of a segmenter."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from fundus_models.networks.unet import UNetwork
 from fundus_models.pixel_counts import PixelCounts
 from fundus_models.training.examples import Draw, Example, Views
 from fundus_models.training.losses import segmentation_loss
-from fundus_models.training.settings import SegmenterTraining, Stage
+from fundus_models.training.settings import SegmenterTraining
 
 Place = tuple[Example, np.ndarray]
 
@@ -28,21 +27,23 @@ class SegmentingTask:
     training: Sequence[Example]
     validation: Sequence[Example]
 
+    @property
+    def side(self) -> int:
+        return self.settings.patch or self.settings.preprocessing.size
+
     def build(self, pretrained: bool | str) -> nn.Module:
         return UNetwork(self.settings.network, len(self.settings.regions), pretrained)
 
     def new_layers(self, network: nn.Module) -> list[nn.Module]:
         return [layer for name, layer in network.named_children() if name != "encoder"]
 
-    def views(self, random: np.random.Generator, stage: Stage) -> Views:
+    def views(self, random: np.random.Generator) -> Views:
         settings = self.settings
-        usual = settings.patch or settings.preprocessing.size
-        side = stage.patch or usual
-        count = math.ceil((settings.patches_per_epoch or 0) * (usual / side) ** 2)
-        places = list(self._random_places(random, count, side) if count else self._grid_places(side))
+        count = settings.patches_per_epoch
+        places = list(self._random_places(random, count) if count else self._grid_places())
         shuffled = [places[i] for i in random.permutation(len(places))]
         draws = [Draw(example, centre, int(random.integers(2**62))) for example, centre in shuffled]
-        return Views(draws, side, settings.augmentation, settings.preprocessing, settings.regions)
+        return Views(draws, self.side, settings.augmentation, settings.preprocessing, settings.regions)
 
     def loss(self, network: nn.Module, batch: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
         frames, coverage, annotated = batch
@@ -78,13 +79,13 @@ class SegmentingTask:
             return {}
         return {"thresholds": {region: c.best_threshold() for region, c in _pooled(observations).items()}}
 
-    def _grid_places(self, side: int) -> Iterator[Place]:
+    def _grid_places(self) -> Iterator[Place]:
         size = self.settings.preprocessing.size
-        centres = np.linspace(side / 2, size - side / 2, -(-size // side))
+        centres = np.linspace(self.side / 2, size - self.side / 2, -(-size // self.side))
         for example, x, y in product(self.training, centres, centres):
             yield example, np.array([x, y])
 
-    def _random_places(self, random: np.random.Generator, count: int, side: int) -> Iterator[Place]:
+    def _random_places(self, random: np.random.Generator, count: int) -> Iterator[Place]:
         size = self.settings.preprocessing.size
         marks = np.array([[len(e.marks.get(r, ())) for e in self.training] for r in self.settings.regions])
         # A photograph with many lesions is drawn more often, but not in proportion.
@@ -97,12 +98,14 @@ class SegmentingTask:
             if random.random() < self.settings.on_region:
                 region = random.integers(len(present))
                 example = self.training[random.choice(len(marked), p=by_region[region])]
-                centre = random.choice(example.marks[present[region]]) + random.uniform(-0.4, 0.4, 2) * side
+                centre = (
+                    random.choice(example.marks[present[region]]) + random.uniform(-0.4, 0.4, 2) * self.side
+                )
             else:
                 example = self.training[random.choice(len(marked), p=anywhere / anywhere.sum())]
                 angle = random.uniform(0, 2 * np.pi)
                 centre = size / 2 * (1 + np.sqrt(random.random()) * np.array([np.cos(angle), np.sin(angle)]))
-            yield example, centre.clip(side / 2, size - side / 2)
+            yield example, centre.clip(self.side / 2, size - self.side / 2)
 
 
 def _pooled(observations: list[dict[str, PixelCounts]]) -> dict[str, PixelCounts]:

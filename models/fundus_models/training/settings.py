@@ -43,9 +43,6 @@ class Stage(Settings):
     """Decoupled, as in AdamW. Zero gives Adam."""
     backbone_rate: Share = 1
     """The pretrained layers' share of the learning rate. Zero freezes them, with their norm statistics."""
-    batch_size: Annotated[int, Field(ge=2)] | None = None
-    patch: Annotated[int, Field(gt=0, multiple_of=32)] | None = None
-    """These replace the schedule's and the segmenter's. An epoch of random patches keeps its area."""
 
 
 class Schedule(Settings):
@@ -66,10 +63,6 @@ class Schedule(Settings):
     validate_every: PositiveInt = 1
     mixed_precision: Literal["gpu", "native", "never"] = "gpu"
     """`native` also uses it on a CPU with bfloat16 instructions, which suits dense convolutions."""
-
-    @property
-    def batch_sizes(self) -> list[int]:
-        return [stage.batch_size or self.batch_size for stage in self.stages]
 
     @property
     def epochs(self) -> int:
@@ -136,7 +129,6 @@ class SegmenterTraining(SegmenterPart, Training):
 
     @model_validator(mode="after")
     def _fits_frame(self) -> Self:
-        largest = max(each.patch or 0 for each in self.schedule.stages)
-        if self.preprocessing.size % 32 or max(self.patch or 0, largest) > self.preprocessing.size:
+        if self.preprocessing.size % 32 or (self.patch or 0) > self.preprocessing.size:
             raise ValueError("preprocessing.size must be a multiple of 32, and no smaller than the patch")
         return self

@@ -155,7 +155,7 @@ def _choice(row: Row, column: str, words: Mapping[str, Any], classes: int) -> An
         return words[word]
     if word[:1].isdecimal() and words.get(word[1:]) == int(word[0]):  # as in "2 - Moderate"
         return int(word[0])
-    if classes and word.isdigit() and 0 <= (number := row.integer(column)) < classes:
+    if classes and word.replace("e", "", 1).isdigit() and 0 <= (number := row.integer(column)) < classes:
         return number
     examples = {meaning: word for word, meaning in reversed([*words.items()])}
     numbers = f"0 to {classes - 1}, or " if classes else ""

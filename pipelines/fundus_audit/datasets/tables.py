@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -56,7 +57,7 @@ class Row:
 
 def plain(text: str) -> str:
     """Lower-case letters and digits only, so that `Image name` and `image_name` are one word."""
-    return re.sub(r"[\W_]", "", text.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def read_table(path: Path, columns: Columns, optional: Columns | None = None) -> list[Row]:

@@ -20,10 +20,7 @@ segmenter:
       averaging: 0.99
       validate_every: 3
       mixed_precision: native
-      stages:
-        - {epochs: 27, learning_rate: 0.002, backbone_rate: 0.4, weight_decay: 0.02}
-        # In a small patch every deep feature sees the padding, and whole frames then get false haemorrhages.
-        - {epochs: 3, learning_rate: 0.0006, backbone_rate: 0.4, weight_decay: 0.02, patch: 448, batch_size: 4}
+      stages: [{epochs: 27, learning_rate: 0.002, backbone_rate: 0.4, weight_decay: 0.02}]
 
   # Only the grading set's test split has fovea centres.
   - regions: [OD, MC]

@@ -52,7 +52,7 @@ def describe_recipe(recipe: Recipe) -> dict[str, Any]:
 
 
 def check_batches(recipe: Recipe, plan: WorkerPlan) -> None:
-    if uneven := [size for n in recipe.networks for size in n.schedule.batch_sizes if size % plan.workers]:
+    if uneven := [n.schedule.batch_size for n in recipe.networks if n.schedule.batch_size % plan.workers]:
         raise InputError(
             f"{plan.workers} workers cannot share a batch of {uneven[0]} equally. "
             "Change --workers, or --set schedule.batch_size."
