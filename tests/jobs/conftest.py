@@ -43,7 +43,7 @@ def launch():
         with suppress(ProcessLookupError):
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(20)
+                process.wait(3)
             os.killpg(process.pid, signal.SIGKILL)
 
 

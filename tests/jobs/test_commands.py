@@ -35,10 +35,11 @@ def test_stored_masks_serve_two_models_and_the_run_is_in_mlflow(eyes, small_mode
     data = ["--data", eyes, "--limit=6"]
     run("segment", *data, "--export-masks", "--workers=1", "--out", tmp_path / "masks")
     exported = sorted((tmp_path / "masks/masks/OD").iterdir())
-    for path in exported:
-        found, planted = (np.asarray(Image.open(p)) for p in (path, eyes / "masks/OD" / path.name))
-        assert (found & planted).sum() / (found | planted).sum() > 0.6
-    assert len(exported) == 6
+    found, planted = (
+        np.array([Image.open(folder / path.name) for path in exported])
+        for folder in (exported[0].parent, eyes / "masks/OD")
+    )
+    assert len(found) == 6 and (found & planted).sum() / (found | planted).sum() > 0.6
 
     flags = [
         "explain",

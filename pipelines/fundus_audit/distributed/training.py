@@ -2,7 +2,9 @@
 
 import logging
 import math
+import signal
 import tempfile
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -60,8 +62,12 @@ def train_on_cluster(
         heard = listener.submit(list, map(on_epoch, iter(epochs.get, None)))
         try:
             result = trainer.fit()
+        except SystemExit:  # Ray Train answers Ctrl-C with exit code 0, which would pass for success.
+            raise KeyboardInterrupt from None
         finally:
             epochs.put(None)
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, signal.default_int_handler)
     heard.result()
     if "stopped" in result.metrics:
         raise InputError(result.metrics["stopped"])

@@ -28,15 +28,16 @@ segmenter:
       - {dataset: idrid-segmentation}
       - {dataset: idrid-grading, split: test}
     network: {encoder: mobilenetv4_conv_small.e2400_r224_in1k, decoder: light, channels: [64, 64, 48, 24, 16]}
-    preprocessing: {size: 320, flatten: true, mean: [0.502, 0.502, 0.502], std: [0.15, 0.15, 0.15]}
-    patches_per_epoch: 320
+    preprocessing: {size: 448, flatten: true, mean: [0.502, 0.502, 0.502], std: [0.15, 0.15, 0.15]}
+    patches_per_epoch: 240
     on_region: 1
-    dice_weight: 0.5
+    dice_weight: 1
     augmentation:
-      {rotation: 25, shift: 0.12, scale: 0.3, brightness: 0.7, saturation: 1.0, colour: 0.5, lighting: 0.6,
+      {rotation: 25, shift: 0.12, scale: 0.2, brightness: 0.7, saturation: 1.0, colour: 0.5, lighting: 0.6,
        flare: 0.3, blur: 1.3, noise: 10}
     schedule:
-      batch_size: 8
+      batch_size: 4
+      mixed_precision: native
       averaging: 0.98
-      validate_every: 2
-      stages: [{epochs: 20, learning_rate: 0.003, backbone_rate: 0.3, weight_decay: 0.02}]
+      validate_every: 3
+      stages: [{epochs: 18, learning_rate: 0.002, backbone_rate: 0.3, weight_decay: 0.02}]

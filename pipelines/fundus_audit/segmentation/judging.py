@@ -31,7 +31,7 @@ def judge_segmenter(bundle: ModelBundle) -> Worker:
         whole = Geometry.whole(photograph.source_size, photograph.circle)
         predicted, counts = {}, {}
         for region, placed in segmenter.probabilities(photograph, reference).items():
-            probability = whole.plane(*placed).clip(0, 1)
+            probability = np.minimum(whole.plane(*placed), 1)
             predicted[region] = probability >= segmenter.spec.threshold(region)
             counts[region] = counts_row(PixelCounts.of(probability, reference[region]))
         return (row | counts[row["region"]] for row in compare_masks(predicted, reference))

@@ -19,25 +19,26 @@ def compare_masks(
     for region, marked in predicted.items():
         if (truth := reference.get(region)) is None:
             continue
-        shared = marked & truth
         marks, mark_labels = cv2.connectedComponents(marked.view(np.uint8))
         lesions, lesion_labels = cv2.connectedComponents(truth.view(np.uint8))
-        true = np.unique(mark_labels[shared])
+        places = np.flatnonzero(marked)
+        shared, blobs = places[truth.ravel()[places]], mark_labels.ravel()[places]
+        true = np.unique(mark_labels.ravel()[shared])
         confused = {
-            other: np.setdiff1d(mark_labels[marked & mask], true)
+            other: np.setdiff1d(blobs[mask.ravel()[places]], true)
             for other, mask in reference.items()
             if other != region
         }
         on_something = np.unique(np.concatenate([true, *confused.values()]))
-        counts = {other: len(blobs) for other, blobs in confused.items()}
+        counts = {other: len(each) for other, each in confused.items()}
         yield {
             "region": region,
             "pixels": truth.size,
             "reference_pixels": np.count_nonzero(truth),
-            "predicted_pixels": np.count_nonzero(marked),
-            "shared_pixels": np.count_nonzero(shared),
+            "predicted_pixels": len(places),
+            "shared_pixels": len(shared),
             "reference_lesions": lesions - 1,
-            "found_lesions": len(np.unique(lesion_labels[shared])),
+            "found_lesions": len(np.unique(lesion_labels.ravel()[shared])),
             "predicted_lesions": marks - 1,
             "true_lesions": len(true),
             "confused_with": counts | {"background": marks - 1 - len(on_something)},
