@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/fundus-audit explain --out runs/demo
+	$(BIN)/fundus-audit explain --sample 10 --ig-steps 16 --out runs/demo
 
 test: install
 	$(BIN)/pytest

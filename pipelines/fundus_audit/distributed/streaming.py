@@ -20,6 +20,7 @@ Decoded = TypeVar("Decoded")
 Result = TypeVar("Result")
 
 _LARGEST_BATCH = 32
+_WINDOW = 4000  # batches handed to Ray at once, which bounds the driver's memory
 _CRASHES = (RayActorError, WorkerCrashedError)
 
 
@@ -46,7 +47,9 @@ def stream(
     while done < len(batches):
         try:
             # An empty batch asks a worker for its pace.
-            results = _through_pool([[]] * bool(on_pace) + batches[done:], decode, make_worker, plan)
+            results = _through_pool(
+                [[]] * bool(on_pace) + batches[done : done + _WINDOW], decode, make_worker, plan
+            )
             if on_pace:
                 on_pace(_unpack(next(results)))
                 on_pace = None

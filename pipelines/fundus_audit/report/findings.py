@@ -21,13 +21,8 @@ def figure(number: float | None) -> str:
     """Two or three significant digits, never in exponent form."""
     if number is None:
         return "undefined"
-    return (
-        f"{number:.0f}"
-        if abs(number) >= 99.95
-        else f"{number:.1f}"
-        if abs(number) >= 9.995
-        else f"{number:.2f}"
-    )
+    digits = 0 if abs(number) >= 99.95 else 1 if abs(number) >= 9.995 else 2
+    return f"{number:z.{digits}f}"
 
 
 def with_interval(estimate: Mapping[str, float | None]) -> str:

@@ -126,5 +126,8 @@ def gallery(run: RunFolder) -> dict[str, Any] | None:
         "views": list(
             dict.fromkeys(title for group in groups.values() for each in group for title in each["pictures"])
         ),
-        "regions": [region for region in pictures.masks.region.unique() if region in _OUTLINED],
+        "regions": [
+            region for region in pictures.masks.region.unique() if region in _OUTLINED and region != "dust"
+        ]
+        + ["dust"] * any(map(len, run.table("cameras").spots)),
     }
