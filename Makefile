@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/fundus-audit explain --sample 10 --ig-steps 16 --out runs/demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow
