@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fundus_models.errors import UnusablePhotograph
-from fundus_models.imaging.retina import fit_outline, fit_retina
+from fundus_models.imaging.retina import fit_outline
 
 
 def disc(x=300, y=200, radius=180, colour=(170, 80, 30), surround=0, size=(600, 400)):
@@ -15,7 +15,7 @@ def disc(x=300, y=200, radius=180, colour=(170, 80, 30), surround=0, size=(600, 
 
 
 def fit(pixels):
-    return fit_retina(pixels, pixels.shape[1::-1])
+    return fit_outline(pixels, pixels.shape[1::-1])[0]
 
 
 @given(
@@ -85,7 +85,7 @@ def test_a_montage_keeps_every_field():
 
 
 def test_the_circle_is_in_source_pixels():
-    assert fit_retina(disc(), (2400, 1600)) == pytest.approx((1200, 800, 720), abs=3)
+    assert fit_outline(disc(), (2400, 1600))[0] == pytest.approx((1200, 800, 720), abs=3)
 
 
 @pytest.mark.parametrize(

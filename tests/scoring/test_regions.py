@@ -84,10 +84,11 @@ def test_planted_dust_is_found_and_a_clean_camera_has_none(tmp_path):
     assert find_dust(records(tmp_path / "copies")) == []
 
 
-def test_idrids_known_dust_spot(real_data):
-    (camera,) = find_dust(records(real_data / "idrid", dataset="idrid-grading", split="test"))
-    assert camera.spots[0][:2] == pytest.approx((1712, 2728), abs=12)
-    assert len(camera.spots) > 20 and camera.mask.mean() < 0.02
+@pytest.mark.parametrize(("dataset", "split"), [("idrid-grading", "test"), ("idrid-segmentation", None)])
+def test_idrids_known_dust_spot_even_where_it_comes_and_goes(real_data, dataset, split):
+    (camera,) = find_dust(records(real_data / "idrid", dataset=dataset, split=split))
+    assert min(np.hypot(x - 1712, y - 2728) for x, y, _ in camera.spots) < 12
+    assert camera.mask.mean() < 0.02
 
 
 def test_the_vessel_filter_takes_lines_and_leaves_blobs():

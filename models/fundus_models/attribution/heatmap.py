@@ -6,7 +6,7 @@ import numpy as np
 
 from fundus_models.imaging.geometry import Box
 
-COMPLETENESS_LIMIT = 0.1
+COMPLETENESS_LIMIT = 0.1  # a larger gap means that Integrated Gradients took too few steps
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,6 @@ class Heatmap:
     stride: float
     completeness_gap: float | None = None
     """Integrated Gradients only: |sum of values - change in the target| over |change in the target|."""
-
-    @property
-    def incomplete(self) -> bool:
-        """Integrated Gradients took too few steps for its values to add up to the change in the target."""
-        return self.completeness_gap is not None and self.completeness_gap > COMPLETENESS_LIMIT
 
     @property
     def extent(self) -> Box:

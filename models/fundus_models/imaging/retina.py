@@ -33,13 +33,11 @@ class _Fit(NamedTuple):
     support: float
 
 
-def fit_retina(pixels: np.ndarray, source_size: tuple[int, int]) -> Circle:
-    """The circle, in source pixels, around the lit field of uint8 (h, w, 3) pixels that span the source."""
-    return fit_outline(pixels, source_size)[0]
-
-
 def fit_outline(pixels: np.ndarray, source_size: tuple[int, int]) -> tuple[Circle, float]:
-    """That circle, and the field's width over its height: 1 unless the photograph has been squeezed."""
+    """The circle, in source pixels, around the lit field of uint8 (h, w, 3) pixels that span the source.
+
+    Also the field's width over its height: 1 unless the photograph has been squeezed.
+    """
     size = np.array(pixels.shape[1::-1])
     if size.min() < _SMALLEST or size.max() > 8 * size.min():
         raise UnusablePhotograph(f"no retina found: the picture is {source_size[0]}x{source_size[1]} pixels")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from PIL import Image
+from scipy.special import bdtrik
 
 from fundus_audit.datasets.record import ImageRecord
 from fundus_audit.datasets.splits import shuffle_key
@@ -24,7 +25,8 @@ FEWEST_EYES, MOST_EYES = 16, 64
 MOST_SURVEYED, MOST_CAMERAS = 2000, 12
 _SIDE = 1072  # pixels along the longer side, a quarter of IDRiD's
 _LEVELS = 1000  # per unit of relative brightness; 128 is level with the surroundings
-_FAINTEST = 16  # levels
+_FAINTEST, _DEEP = 16, 60  # levels
+_VESSEL_SHARE = 0.14
 
 
 class Camera(NamedTuple):
@@ -103,8 +105,12 @@ def _camera(size: tuple[int, int], planes: Sequence[np.ndarray]) -> Camera:
     threshold = max(_FAINTEST, 4 * noise)
     # Anatomy that often lies in one place darkens the median too. Only dust darkens nearly every photograph.
     depth, least = 128 - middle, 128 - ordered[..., len(planes) * 5 // 6]
+    steady = (depth > threshold) & (least > 0.4 * threshold)
+    # Dust also comes and goes. A deep spot counts if it is there more often than a vessel could be by chance.
+    often = 128 - ordered[..., min(int(bdtrik(1 - 1e-7, len(planes), _VESSEL_SHARE)) + 1, len(planes) - 1)]
+    depth = np.where(often > _DEEP / 2, np.maximum(depth, often), depth)
     count, blobs, boxes, centres = cv2.connectedComponentsWithStats((depth > 0.7 * threshold).view(np.uint8))
-    seeded = np.bincount(blobs[(depth > threshold) & (least > 0.4 * threshold)], minlength=count) >= 5
+    seeded = np.bincount(blobs[steady | (often > _DEEP)], minlength=count) >= 5
     longest, shortest = boxes[:, 2:4].max(axis=1), boxes[:, 2:4].min(axis=1)
     compact = (
         (longest < 0.05 * max(median.shape)) & (longest < 2.5 * shortest) & (boxes[:, 4] > 0.35 * longest**2)

@@ -11,7 +11,7 @@ from fundus_models.regions import REGIONS
 HEADLINE_REGIONS = ("lesions", "OD", "MC", "vessels", "rim", "dust", "outside")
 
 VERDICTS = {
-    "lesions": "relies on lesions, and not on the other regions that could be a shortcut",
+    "lesions": "relies on lesions, and not on the disc, the rim or any dust found",
     "shortcut": "relies on something that is not the disease",
     "cannot tell": "is neither cleared nor flagged by these photographs",
 }

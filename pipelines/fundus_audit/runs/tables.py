@@ -101,10 +101,6 @@ class Rows:
     def add(self, table: str, rows: Iterable[Mapping[str, Any]], **shared: Any) -> None:
         self._rows[table] += [{**shared, **row} for row in rows]
 
-    def extend(self, other: "Rows") -> None:
-        for table, rows in other._rows.items():
-            self._rows[table] += rows
-
     def tables(self) -> Tables:
         return {
             name: pa.table(
