@@ -110,10 +110,8 @@ def _fuse(network: nn.Module, calls: list[Call], keep: Collection[str], pack: bo
         conv: Any = network.get_submodule(call.name)
         after = readers.get(call)
         if after and isinstance(norm := after.module, nn.BatchNorm2d) and norm.track_running_stats:
-            statistics: Any = norm.running_mean, norm.running_var, norm.eps
-            conv.weight, conv.bias = fuse_conv_bn_weights(
-                conv.weight, conv.bias, *statistics, norm.weight, norm.bias
-            )
+            arguments: Any = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+            conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *arguments)
             network.set_submodule(after.name, getattr(norm, "act", nn.Identity()))
             after = after if isinstance(norm, BatchNormAct2d) else readers.get(after)
         conv.to(memory_format=torch.channels_last)
