@@ -124,10 +124,16 @@ def download_model(model: str, runs: Path, into: Path) -> Path:
     import mlflow
 
     uri = tracking_uri(runs)
+    if not (named := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", model)):
+        raise InputError(f"Cannot read {model}. Write models:/NAME@ALIAS or models:/NAME/VERSION.")
+    if _is_missing(uri):
+        raise InputError(f"There is no mlflow.db in {runs} to find {model} in. Set MLFLOW_TRACKING_URI.")
     try:
-        return Path(
-            mlflow.artifacts.download_artifacts(model, dst_path=str(into), tracking_uri=uri, registry_uri=uri)
-        )
+        # MLflow's own models:/ lookup ignores the store that it is given, and makes one in this folder.
+        client, (name, alias, number) = _client(uri), named.groups()
+        version = client.get_model_version_by_alias(name, alias).version if alias else number
+        source = client.get_model_version_download_uri(name, version)
+        return Path(mlflow.artifacts.download_artifacts(source, dst_path=str(into), tracking_uri=uri))
     except mlflow.MlflowException as error:
         raise InputError(
             f"Cannot fetch {model}: {error.message} Check the name, and set MLFLOW_TRACKING_URI if it was "
@@ -150,7 +156,7 @@ def serve_ui(runs: Path, port: int) -> None:
     uri = tracking_uri(runs if not (runs / "run.json").exists() else runs.resolve().parent)
     if uri.startswith("http"):
         raise InputError(f"Runs are logged to the server at {_without_password(uri)}. Open that instead.")
-    if uri.startswith("sqlite:///") and not Path(unquote(uri.removeprefix("sqlite:///"))).exists():
+    if _is_missing(uri):
         raise InputError(f"There is no mlflow.db in {runs}. Give the folder above a job's --out.")
     print(f"Open http://127.0.0.1:{port}", flush=True)
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
@@ -160,6 +166,10 @@ def serve_ui(runs: Path, port: int) -> None:
         [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", *options],
         environment,
     )
+
+
+def _is_missing(uri: str) -> bool:
+    return uri.startswith("sqlite:///") and not Path(unquote(uri.removeprefix("sqlite:///"))).exists()
 
 
 def _without_password(uri: str) -> str:

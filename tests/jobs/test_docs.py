@@ -51,12 +51,22 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("cluster")
-def test_a_newcomers_files_become_reports(eyes, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("pages", "reports"),
+    [
+        (["own-model", "report", "datasets"], {"mine", "pair", "reused", "scored"}),
+        (["training"], {"tiny-test", "tiny-audit", "segmenter-test", "annotators"}),
+        (["python-api"], {"work"}),
+    ],
+    ids=["auditing", "training", "api"],
+)
+def test_a_newcomers_files_become_reports(pages, reports, eyes, tmp_path, monkeypatch):
     import timm
     import torch
     import torchvision
 
-    monkeypatch.chdir(tmp_path)
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
     shutil.copytree(eyes, "photographs", ignore=shutil.ignore_patterns("masks", "*.csv"))
     for name in ("first-masks", "second-masks"):
         shutil.copytree(eyes / "masks", name)
@@ -70,7 +80,7 @@ def test_a_newcomers_files_become_reports(eyes, tmp_path, monkeypatch):
     for path in eyes.glob("*.jpg"):
         np.save(Path("heatmaps", path.stem), np.eye(8))
 
-    for name in ("own-model", "report", "datasets", "training", "python-api"):
+    for name in pages:
         page = ROOT / "docs" / f"{name}.md"
         for command in commands(page):
             # The self-test and the server have tests of their own.
@@ -79,13 +89,5 @@ def test_a_newcomers_files_become_reports(eyes, tmp_path, monkeypatch):
         for code in blocks(page, "python"):
             exec(code, {})
     reported = {path.parent.name for path in tmp_path.rglob("report.html")}
-    assert reported >= {
-        "mine",
-        "pair",
-        "reused",
-        "scored",
-        "tiny-test",
-        "tiny-audit",
-        "segmenter-test",
-        "annotators",
-    }
+    assert reported >= reports
+    assert not Path("mlflow.db").exists()
