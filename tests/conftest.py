@@ -52,5 +52,7 @@ def small_model(tmp_path_factory):
     spec = GraderSpec(name="small", network=network, head={}, preprocessing={"size": 96})
     torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("small")
-    Grader(spec, build_grader(spec.network, 5).eval()).bundle().write(folder)
+    network = build_grader(spec.network, 5).eval()
+    network.evidence.weight.data[1:].abs_()  # so that its maps are not blank
+    Grader(spec, network).bundle().write(folder)
     return folder

@@ -88,7 +88,8 @@ def test_maps_do_not_depend_on_order_company_or_worker(explainer, cnn, frames):
     other = explainer(cnn(), ALL)
     apart = maps(other, frames(3)[2:], ["c"]) + maps(other, frames(3)[1::-1].copy(), ["b", "a"])
     assert_close(apart[::-1], together, tolerance=0)
-    for changed in maps(other, frames(1), ["z"]), maps(explainer(cnn(), ALL, seed=1), frames(1), ["a"]):
+    first = frames(3)[:1]
+    for changed in maps(other, first, ["z"]), maps(explainer(cnn(), ALL, seed=1), first, ["a"]):
         differing = {name for name, values in changed[0].items() if (values != together[0][name]).any()}
         assert differing == {"smoothgrad", "lime", "rise"}
 

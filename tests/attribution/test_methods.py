@@ -94,7 +94,9 @@ def test_smoothgrad_matches_captum_within_sampling_noise(explainer, cnn, frames)
         return tunnel.attribute(inputs, nt_samples=600, stdevs=noise / 0.226, abs=False)[0].abs().sum(0)
 
     values = one_map(ours, frame).values
-    assert error(values, theirs(0.3)) < 0.05 < error(values, theirs(0.1))
+    reference = theirs(0.3)
+    sampling_noise = error(theirs(0.3).detach().numpy(), reference)
+    assert error(values, reference) < 1.4 * sampling_noise < error(values, theirs(0.05))
 
 
 @pytest.mark.parametrize("size", [32, 40])

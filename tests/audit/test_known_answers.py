@@ -174,7 +174,7 @@ def test_the_starters_run_without_ray_or_mlflow(tmp_path):
 
 
 def test_mixed_formats_in_one_batch_and_a_resized_training_photograph(real_data, tmp_path):
-    original = Image.open(next((real_data / "idrid").rglob("*Grading/*Images/*Training*/IDRiD_300.jpg")))
+    original = Image.open(next((real_data / "idrid").rglob("*Grading/*Images/*Training*/IDRiD_301.jpg")))
     for mode, width in {"L": 400, "RGB": 640, "RGBA": 800}.items():
         original.convert(mode).resize((width, round(width * original.height / original.width))).save(
             tmp_path / f"{mode}.png"

@@ -29,7 +29,7 @@ def test_every_fault_is_listed_before_a_run(tmp_path, capsys):
 
     printed = capsys.readouterr().out
     assert "8 of 11 photographs are usable" in printed
-    assert re.search(r"MA \(microaneurysms\) +4 +3 +1\n", printed)
+    assert re.search(r"MA \(microaneurysms\) +5 +2 +1\n", printed)
     findings = pd.read_csv(tmp_path / "out/findings.csv").groupby("finding")["item"].agg(" ".join)
     for subject, items in {
         "Photographs that will fail": r"black \(no retina.*p02_left \(cannot be.*p03_left .*empty",

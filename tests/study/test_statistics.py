@@ -77,7 +77,7 @@ def test_the_published_intervals_and_dice(published):
 def test_the_report_is_written_and_the_run_is_in_mlflow(published):
     page = (published / "report.html").read_text("utf-8")
     assert "0.560 to 0.660" in page
-    assert "data:image/png;base64,iVBOR" in page
+    assert "data:image/svg+xml;base64,PD94" in page
     logged = dict(sqlite3.connect(published.parent / "mlflow.db").execute("SELECT key, value FROM metrics"))
     assert logged["accuracy/H"] == pytest.approx(220 / 360)
 

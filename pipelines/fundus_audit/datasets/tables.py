@@ -159,4 +159,7 @@ def _bytes(path: Path) -> bytes:
 
 def _text(path: Path) -> str:
     """A stray byte in a title or a comment does no harm, and a name that has one is reported as unmatched."""
-    return _bytes(path).decode("utf-8-sig", errors="replace")
+    text = _bytes(path).decode("utf-8-sig", errors="replace")
+    if text.count("\0") > len(text) / 8:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as xlsx.")
+    return text

@@ -1,5 +1,6 @@
 """Stream photographs through Ray Data: decoded on CPUs, then worked on by a pool of actors."""
 
+import gc
 import logging
 import pickle
 import warnings
@@ -56,17 +57,20 @@ def stream(
             for result in results:
                 yield _unpack(result)
                 done += 1
+            continue
         except _CRASHES:
-            if crashed_at != done:  # Most deaths are a machine's fault, and a fresh pool gets past them.
-                print("A worker died. Starting the workers again.", flush=True)
-                crashed_at = done
-                continue
-            suspects = batches[done : done + 4 * plan.workers]
-            print("A worker keeps crashing. Trying its photographs one at a time.", flush=True)
-            yield from _one_by_one(
-                [item for batch in suspects for item in batch], decode, make_worker, plan, crashed
-            )
-            done += len(suspects)
+            pass
+        gc.collect()  # The pool's surviving actors keep their cores and GPUs until nothing refers to them.
+        if crashed_at != done:  # Most deaths are a machine's fault, and a fresh pool gets past them.
+            print("A worker died. Starting the workers again.", flush=True)
+            crashed_at = done
+            continue
+        suspects = batches[done : done + 2 * plan.workers]
+        print("A worker keeps crashing. Trying its photographs one at a time.", flush=True)
+        yield from _one_by_one(
+            [item for batch in suspects for item in batch], decode, make_worker, plan, crashed
+        )
+        done += len(suspects)
 
 
 def _through_pool(
