@@ -54,5 +54,6 @@ def small_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     network = build_grader(spec.network, 5).eval()
     network.evidence.weight.data[1:].abs_()  # so that its maps are not blank
+    network.evidence.bias.data.zero_()
     Grader(spec, network).bundle().write(folder)
     return folder
