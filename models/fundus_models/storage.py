@@ -1,5 +1,6 @@
 """Open files that may be in S3, with the credentials and AWS_ENDPOINT_URL of the environment."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -29,7 +30,10 @@ def as_typed(path: str) -> str:
 def s3() -> Any:
     from pyarrow.fs import S3FileSystem
 
-    return S3FileSystem()
+    # The constructor does not read these itself, and would send a private store's requests to Amazon.
+    return S3FileSystem(
+        endpoint_override=os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    )
 
 
 @contextmanager

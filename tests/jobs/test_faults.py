@@ -192,7 +192,10 @@ def test_photographs_and_results_in_s3(
         "--out=s3://bucket/out",
     ]
     job = launch(*command, "--workers=1", "--threads=1", env=env | {"XDG_DATA_HOME": str(tmp_path / "first")})
-    wait_for(lambda: s3.get_file_info("bucket/out/parts/000000/images.parquet").is_file)
+    wait_for(
+        lambda: s3.get_file_info("bucket/out/parts/000000/images.parquet").is_file or job.poll() is not None
+    )
+    assert job.poll() is None, job.stdout.read()
     os.killpg(job.pid, signal.SIGKILL)
     output = finish(launch(*command, env=env | {"XDG_DATA_HOME": str(tmp_path / "second")}))
     assert "Resuming after" in output and "s3://bucket/out/report.html" in output
