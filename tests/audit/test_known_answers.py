@@ -182,3 +182,9 @@ def test_mixed_formats_in_one_batch_and_a_resized_training_photograph(real_data,
     result = Audit("starter-bagnet", None, methods="evidence").run(tmp_path)
     assert result.images.status.tolist() == ["ok"] * 3
     assert "3 of the 3 photographs were used to train or choose starter-bagnet" in repr(result)
+
+
+def test_a_quality_model_scores_by_its_last_class(eyes, small_model):
+    result = Audit(small_model, None, methods=(), quality_model=str(small_model)).run(eyes, limit=3)
+    ungradable = np.stack(result.predictions.probabilities)[:, -1]
+    assert result.images.quality.tolist() == pytest.approx(1 - ungradable, abs=1e-5)

@@ -51,3 +51,14 @@ def test_a_larger_limit_keeps_the_smaller_ones_photographs(mini):
     assert set(few) < set(more)
     assert few == sorted(few)
     assert int(few[-1]) - int(few[0]) > 50
+
+
+def test_a_test_share_keeps_patients_whole_and_in_place_as_others_join(mini):
+    for patient in range(200):
+        for eye in ("left", "right"):
+            mini.text(f"{patient}_{eye}.jpg", "unread")
+    before = mini.read(test_share=0.25)
+    assert all(before[f"{p}_left"].split == before[f"{p}_right"].split for p in range(200))
+    assert 70 < sum(record.split == "test" for record in before.values()) < 130
+    mini.text("0a_left.jpg", "unread")
+    assert before.items() <= mini.read(test_share=0.25).items()
