@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from fundus_audit.runs.folder import RunFolder
 
@@ -37,7 +38,8 @@ class Tabulated:
         """The rows in which each column of `equal` has that value."""
         filters = [(column, "==", value) for column, value in equal.items()] or None
         wanted = columns and ["image_id", "model", *columns]
-        rows = self.run.table(table, columns=wanted, filters=filters)
+        pa.default_memory_pool().release_unused()  # or Arrow keeps each earlier group's buffers
+        rows = self.run.table(table, columns=wanted, filters=filters, use_threads=False, pre_buffer=False)
         return rows.merge(self.cases, on=["image_id", "model"])
 
     def groups(self, table: str, *keys: str) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
