@@ -20,12 +20,12 @@ from torch.nn import functional
 
 from fundus_models.attribution import lime, rise, smoothgrad
 from fundus_models.attribution.explainer import Explainer
-from fundus_models.attribution.settings import METHODS, AttributionSettings
+from fundus_models.attribution.methods import METHODS, AttributionSettings
 from fundus_models.grader import Grader
 from fundus_models.imaging.photograph import load_photograph
 from fundus_models.networks.heads import disease_score
 from fundus_models.networks.tracing import relative_error
-from fundus_models.networks.tuning import frozen_copy
+from fundus_models.networks.folding import frozen_copy
 
 COMPARED = "gradcam,hirescam,ig,smoothgrad,occlusion,lime,rise"
 

@@ -16,7 +16,7 @@ from timing import peak_rate, print_rows
 
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.sample import write_sample
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_models.networks.inputs import best_device
 
 PARTS = {

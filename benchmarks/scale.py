@@ -18,14 +18,14 @@ import psutil
 import pyarrow as pa
 
 from fundus_audit.audit.plan import TABLES, AuditPlan
-from fundus_audit.audit.settings import AuditSettings
+from fundus_audit.audit.options import AuditSettings
 from fundus_audit.datasets.files import photograph_record
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.quality import QualityFilter
-from fundus_audit.report.audit import write_report
-from fundus_audit.runs.folder import claim_run
-from fundus_audit.runs.parts import Parts
-from fundus_audit.runs.tables import SCHEMAS
+from fundus_audit.engine.quality import QualityFilter
+from fundus_audit.audit.report.page import write_report
+from fundus_audit.engine.folder import claim_run
+from fundus_audit.engine.parts import Parts
+from fundus_audit.engine.tables import SCHEMAS
 
 app = cyclopts.App(help=__doc__)
 

@@ -9,11 +9,11 @@ import torch
 from subjects import Subjects
 from timing import Row, side_by_side
 
-from fundus_audit.regions.masks import gather_regions
-from fundus_audit.regions.predicted import MaskPredictor
-from fundus_audit.runs.decoding import Assignment, decode
-from fundus_audit.scoring.scorer import Scorer
-from fundus_audit.training.recipe import load_recipe
+from fundus_audit.measures.coverage import gather_regions
+from fundus_audit.engine.predicted_masks import MaskPredictor
+from fundus_audit.engine.decoding import Assignment, decode
+from fundus_audit.measures.scorer import Scorer
+from fundus_audit.train.recipe import load_recipe
 from fundus_models.bundle import ModelBundle
 from fundus_models.imaging.photograph import load_photograph
 from fundus_models.imaging.placed import PlacedMap
@@ -49,7 +49,7 @@ def scoring(subjects: Subjects) -> Iterator[Row]:
 
     def ours() -> list:
         scorer = Scorer(geometry, gather_regions(geometry, decoded.expert, {}, decoded.expert), random)
-        return list(scorer.score(scorer.weigh(heat, 0.1)))
+        return list(scorer.score(scorer.rank(heat, 0.1)))
 
     masks = {region: plane > 0 for region, plane in decoded.expert.items()}
     plain = partial(competent_script.score, heat.values, masks, geometry.retina())

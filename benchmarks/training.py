@@ -11,8 +11,8 @@ from timing import Row, count_operations, side_by_side
 from torch import nn
 from torch.utils.data import DataLoader
 
-from fundus_audit.training.frames import FrameWriter, Request
-from fundus_audit.training.recipe import load_recipe
+from fundus_audit.train.frames import FrameWriter, Request
+from fundus_audit.train.recipe import load_recipe
 from fundus_models.training.examples import Example
 from fundus_models.training.grading import GradingTask
 from fundus_models.training.loop import Fit

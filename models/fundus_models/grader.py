@@ -1,5 +1,6 @@
 """A grader ready to run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,9 +9,9 @@ import torch
 from torch import nn
 
 from fundus_models.bundle import ModelBundle
-from fundus_models.imaging.photograph import Photograph
-from fundus_models.imaging.preprocessing import Preprocessing
-from fundus_models.imaging.presegmentation import PAINT, paint_lesions
+from fundus_models.exchange import GraderInput, grader_input
+from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.imaging.presegmentation import paint_lesions
 from fundus_models.networks.graders import build_grader
 from fundus_models.networks.inputs import as_images, normalise
 from fundus_models.networks.weights import dump_weights, load_weights
@@ -42,9 +43,11 @@ class Grader:
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
-    def frame(self, photograph: Photograph) -> np.ndarray:
-        """uint8 (size, size, 3), in the frame of `spec.preprocessing.geometry(photograph)`."""
-        return grading_frame(photograph, self.spec.preprocessing, self.presegmenter)
+    def frame(self, file: PhotographFile) -> np.ndarray:
+        """What the network sees of a photograph: uint8 (size, size, 3)."""
+        return painted_frames(
+            [grader_input(self.spec.preprocessing, self.spec.presegmenter, file)], self.presegmenter
+        )[0]
 
     def inputs(self, frames: np.ndarray) -> torch.Tensor:
         """uint8 (n, size, size, 3) frames as the network's float32 (n, 3, size, size) input."""
@@ -55,11 +58,12 @@ class Grader:
         return nn.ModuleDict({"grader": self.network, **painter})
 
 
-def grading_frame(
-    photograph: Photograph, preprocessing: Preprocessing, presegmenter: Segmenter | None
-) -> np.ndarray:
-    """What a grader sees, in training and afterwards: uint8 (size, size, 3)."""
-    frame = preprocessing.frame(photograph)
+def painted_frames(inputs: Sequence[GraderInput], presegmenter: Segmenter | None) -> np.ndarray:
+    """What a grader sees, in training and afterwards: uint8 (n, size, size, 3)."""
     if presegmenter is None:
-        return frame
-    return paint_lesions(frame, preprocessing.geometry(photograph), presegmenter.masks(photograph, PAINT))
+        return np.stack([each.frame for each in inputs])
+    frames = []
+    for each, outputs in zip(inputs, presegmenter.predict([each.to_paint for each in inputs]), strict=True):
+        masks = {region: output.mask() for region, output in outputs.items()}
+        frames.append(paint_lesions(each.frame, each.geometry, masks))
+    return np.stack(frames)

@@ -11,11 +11,11 @@ from torch import nn
 
 from fundus_models.errors import InputError
 from fundus_models.networks.checkpoints import headless, load_strictly, read_checkpoint, select_weights
+from fundus_models.networks.folding import frozen_copy
 from fundus_models.networks.foreign import build_factory, read_factory
 from fundus_models.networks.graders import build_grader
 from fundus_models.networks.pretrained import timm_arguments
 from fundus_models.networks.tracing import relative_error
-from fundus_models.networks.tuning import frozen_copy
 from fundus_models.specs import ICDR_GRADES, FactoryNetwork, Head, TimmNetwork
 
 

@@ -1,31 +1,33 @@
 """A segmenter ready to run."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
-import cv2
 import numpy as np
 import torch
 from torch import nn
 
 from fundus_models.bundle import ModelBundle
-from fundus_models.imaging.photograph import Photograph
-from fundus_models.imaging.placed import PlacedMap
-from fundus_models.networks.tiles import predict_tiled
+from fundus_models.networks.batches import Batches, is_out_of_memory
+from fundus_models.networks.folding import folded
+from fundus_models.networks.precision import tf32
+from fundus_models.networks.tiles import MARGIN, TILE, predict_tiled
 from fundus_models.networks.unet import UNetwork
 from fundus_models.networks.weights import dump_weights, load_weights
-from fundus_models.specs import SegmenterPart, SegmenterSpec
+from fundus_models.segmentation import ONE_PER_EYE, RegionOutput, SegmenterFrame
+from fundus_models.specs import SegmenterSpec
 
-ONE_PER_EYE = ("OD", "MC")
 
-
-@dataclass(frozen=True)
+@dataclass
 class Segmenter:
     """`networks` holds one module for each of `spec.parts`, in evaluation mode."""
 
     spec: SegmenterSpec
     networks: nn.ModuleList
+    tile: int = TILE
+    _batches: dict[int, Batches] = field(default_factory=dict)
 
     @classmethod
     def untrained(cls, spec: SegmenterSpec) -> Self:
@@ -43,54 +45,61 @@ class Segmenter:
     def bundle(self, half: bool = False) -> ModelBundle:
         return ModelBundle(self.spec, dump_weights(self.networks, half))
 
-    def probabilities(
-        self, photograph: Photograph, regions: Collection[str] | None = None
-    ) -> dict[str, PlacedMap]:
-        """Each region's float16 probability. A network that marks none of `regions` is not run."""
-        wanted = set(self.spec.regions if regions is None else regions)
-        maps: dict[str, PlacedMap] = {}
-        for part, network in zip(self.spec.parts, self.networks, strict=True):
-            if wanted.intersection(part.regions):
-                maps |= _predict(part, network, photograph)
-        return {region: placed for region, placed in maps.items() if region in wanted}
+    @property
+    def device(self) -> torch.device:
+        return next(self.networks.parameters()).device
 
-    def masks(self, photograph: Photograph, regions: Collection[str] | None = None) -> dict[str, PlacedMap]:
-        """Each region's boolean mask."""
-        return {
-            region: PlacedMap(_at_least(placed.values, self.spec.threshold(region)), placed.extent)
-            for region, placed in self.probabilities(photograph, regions).items()
-        }
+    def folded(self) -> "Segmenter":
+        probe = torch.randn(1, 3, 128, 128, generator=torch.Generator().manual_seed(0)).to(self.device)
+        return Segmenter(self.spec, nn.ModuleList(folded(network, probe) for network in self.networks))
 
+    def predict(
+        self, photographs: Sequence[Sequence[SegmenterFrame]], probabilities: bool = False
+    ) -> list[dict[str, RegionOutput]]:
+        """Each photograph's regions, from its frames. Frames of one network and shape share a batch."""
+        alike = defaultdict(list)
+        for owner, frames in enumerate(photographs):
+            for frame in frames:
+                alike[frame.part, frame.pixels.shape].append((owner, frame))
+        found: list[dict[str, RegionOutput]] = [{} for _ in photographs]
+        for group in alike.values():
+            owners, frames = zip(*group, strict=True)
+            for owner, outputs in zip(owners, self._predict_alike(frames, probabilities), strict=True):
+                found[owner] |= outputs
+        return found
 
-def _predict(part: SegmenterPart, network: nn.Module, photograph: Photograph) -> dict[str, PlacedMap]:
-    geometry = part.preprocessing.geometry(photograph)
-    retina = geometry.retina()
-    # Most cameras clip the circle's top and bottom. The empty rows need no inference.
-    lit = np.flatnonzero(retina.any(axis=1))
-    rows = (
-        slice(lit[0] // 32 * 32, -(-(lit[-1] + 1) // 32) * 32)
-        if part.preprocessing.size > 512
-        else slice(None)
-    )
-    planes = np.zeros((len(part.regions), *retina.shape), np.float16)
-    predict_tiled(network, part, part.preprocessing.frame(photograph)[rows], out=planes[:, rows])
-    planes[:, ~retina] = 0
-    for region, plane in zip(part.regions, planes, strict=True):
-        if region in ONE_PER_EYE:
-            _keep_strongest_blob(plane, part.thresholds.get(region, 0.5))
-    return {
-        region: PlacedMap(plane, geometry.crop) for region, plane in zip(part.regions, planes, strict=True)
-    }
+    def _predict_alike(
+        self, frames: Sequence[SegmenterFrame], probabilities: bool
+    ) -> list[dict[str, RegionOutput]]:
+        index = frames[0].part
+        part = self.spec.parts[index]
+        if index not in self._batches:
+            self._batches[index] = Batches(min(part.preprocessing.size, self.tile), self.device)
 
+        def work(rows: range) -> list[dict[str, RegionOutput]]:
+            batch = frames[rows.start : rows.stop]
+            planes = self._probabilities(index, np.stack([frame.pixels for frame in batch]))
+            found: list[dict[str, RegionOutput]] = [{} for _ in batch]
+            for region, plane in zip(part.regions, planes.unbind(1), strict=True):
+                threshold = self.spec.threshold(region)
+                if probabilities or region in ONE_PER_EYE:
+                    values = plane.cpu().numpy()
+                else:
+                    values = np.packbits((plane >= plane.new_tensor(threshold)).cpu().numpy(), axis=2)
+                for outputs, frame, own in zip(found, batch, values, strict=True):
+                    if region in frame.regions:
+                        outputs[region] = RegionOutput(region, threshold, frame.geometry, frame.rows, own)
+            return found
 
-def _keep_strongest_blob(probability: np.ndarray, threshold: float) -> None:
-    """Zero the other blobs, in place. Each is taken with its faint fringe, so the kept edge stays smooth."""
-    count, blobs = cv2.connectedComponents(_at_least(probability, threshold / 2).view(np.uint8))
-    if count > 2:
-        strength = np.bincount(blobs[blobs > 0], probability[blobs > 0].astype(float) ** 2)
-        probability[(blobs > 0) & (blobs != strength.argmax())] = 0
+        return [outputs for batch in self._batches[index].run(work, len(frames)) for outputs in batch]
 
-
-def _at_least(probability: np.ndarray, threshold: float) -> np.ndarray:
-    """Non-negative floats are ordered like their bit patterns, which NumPy compares far faster."""
-    return probability.view(np.uint16) >= np.float16(threshold).view(np.uint16)
+    def _probabilities(self, index: int, pixels: np.ndarray) -> torch.Tensor:
+        """If even one frame does not fit in memory, the tiles shrink for good."""
+        while True:
+            try:
+                with tf32(self.device, allowed=True):
+                    return predict_tiled(self.networks[index], self.spec.parts[index], pixels, self.tile)
+            except RuntimeError as error:
+                if len(pixels) > 1 or self.tile <= 4 * MARGIN or not is_out_of_memory(error):
+                    raise
+                self.tile -= 2 * MARGIN

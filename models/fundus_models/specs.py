@@ -18,6 +18,7 @@ from fundus_models.regions import MARKABLE
 from fundus_models.settings import Settings
 
 ICDR_GRADES = ("no DR", "mild", "moderate", "severe", "proliferative")
+BAGNET_WINDOW, BAGNET_STRIDE = 33, 8  # the pixels that one cell sees, and those between two cells
 
 
 class TimmNetwork(Settings):
@@ -149,10 +150,6 @@ class SegmenterSpec(_Bundle):
     def regions(self) -> tuple[str, ...]:
         return tuple(region for part in self.parts for region in part.regions)
 
-    @property
-    def decode_size(self) -> int:
-        return max(part.preprocessing.size for part in self.parts)
-
     def threshold(self, region: str) -> float:
         return next(part.thresholds.get(region, 0.5) for part in self.parts if region in part.regions)
 
@@ -166,7 +163,3 @@ class GraderSpec(_Bundle):
     """The module whose output Grad-CAM weighs. By default the last one with a spatial grid."""
     presegmenter: SegmenterSpec | None = None
     """The segmenter whose lesions are painted on each photograph before it is graded."""
-
-    @property
-    def decode_size(self) -> int:
-        return max(self.preprocessing.size, self.presegmenter.decode_size if self.presegmenter else 0)

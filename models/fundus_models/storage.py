@@ -13,6 +13,7 @@ from fundus_models.errors import InputError
 
 # pathlib turns s3://bucket into s3:/bucket, and a stand-in for a listing keeps that at the end of its path.
 _S3 = re.compile(r"(?:^|/)s3://?(.+)", re.DOTALL)
+_ESCAPED = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
 def s3_key(path: str | Path) -> str | None:
@@ -23,7 +24,12 @@ def s3_key(path: str | Path) -> str | None:
 
 def as_typed(path: str) -> str:
     """The path as the user knows it."""
-    return f"s3://{key}" if (key := s3_key(path)) else path
+    return f"s3://{key}" if (key := s3_key(path)) else readable(path)
+
+
+def readable(name: str) -> str:
+    r"""Text that can be stored and shown. In a file name, a byte that is not UTF-8 is written as \xe9."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 @cache
@@ -40,7 +46,8 @@ def s3() -> Any:
 def local_file(path: str) -> Iterator[str]:
     """The path itself or, for an object in S3, that of a temporary copy."""
     if not (key := s3_key(path)):
-        yield path
+        # A path from a table has been made `readable`.
+        yield path if Path(path).exists() else _ESCAPED.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), path)
         return
     with tempfile.NamedTemporaryFile() as copy:
         try:

@@ -13,14 +13,24 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
 
-from fundus_audit.audit.auditor import Auditor
-from fundus_audit.audit.plan import TABLES, AuditPlan
-from fundus_audit.audit.settings import AuditSettings, Circumstances
+from fundus_audit.audit.explaining import TABLES
+from fundus_audit.audit.job import conclude, fill_tables
+from fundus_audit.audit.options import AuditSettings
+from fundus_audit.audit.plan import AuditPlan
+from fundus_audit.audit.report import findings
+from fundus_audit.audit.report.charts import lift_chart
+from fundus_audit.audit.report.exports import export_tables
+from fundus_audit.audit.report.gallery import Pictures
+from fundus_audit.audit.report.page import write_report
+from fundus_audit.audit.summary import Summary
 from fundus_audit.datasets.files import photograph_record
 from fundus_audit.datasets.reading import annotate, read_dataset
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.models import (
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.folder import RunFolder
+from fundus_audit.engine.lifecycle import start_job
+from fundus_audit.engine.local import LocalWorkers
+from fundus_audit.engine.model_lookup import (
     STARTER_GRADER,
     STARTER_SEGMENTER,
     describe_grader,
@@ -28,28 +38,21 @@ from fundus_audit.models import (
     find_model,
     find_quality_filter,
 )
-from fundus_audit.regions.predicted import MaskPredictor
-from fundus_audit.report import findings
-from fundus_audit.report.audit import write_report
-from fundus_audit.report.charts import lift_chart
-from fundus_audit.report.exports import export_tables
-from fundus_audit.report.gallery import Pictures
-from fundus_audit.runs.folder import RunFolder, claim_run
-from fundus_audit.runs.heatmaps import read_heatmaps
-from fundus_audit.runs.parts import Parts
+from fundus_audit.engine.models import Models
+from fundus_audit.engine.resources import Resources
+from fundus_audit.engine.stored_heatmaps import read_heatmaps
+from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.grader import Grader
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.importing import describe_head
 from fundus_models.networks.bagnet import BagNet
-from fundus_models.networks.inputs import best_device
-from fundus_models.networks.tuning import frozen_copy
+from fundus_models.networks.folding import frozen_copy
 from fundus_models.networks.weights import dump_weights
 from fundus_models.specs import BagNetwork, GraderSpec, Head, TimmNetwork
 
 Picture = str | Path | np.ndarray | Image.Image
-_BATCH = 8
 
 
 class Audit:
@@ -67,27 +70,26 @@ class Audit:
         **options: Any,
     ) -> None:
         here = Path.cwd() / "audit"
+        grader: Grader | ModelBundle
         if isinstance(model, nn.Module):
             grader = _wrap(model, options)
-            described = describe_grader(grader.spec) | {
-                "digest": hashlib.sha256(
-                    dump_weights(model) + grader.spec.model_dump_json().encode()
-                ).hexdigest()[:16]
-            }
+            digest = hashlib.sha256(dump_weights(model) + grader.spec.model_dump_json().encode())
+            spec, described = grader.spec, describe_grader(grader.spec) | {"digest": digest.hexdigest()[:16]}
         else:
-            bundle = find_model(str(model), here)
-            grader, described = Grader.load(bundle, best_device()), describe_model(bundle)
-        self.settings = AuditSettings(**options).suited_to([grader.spec])
+            grader = find_model(str(model), here)
+            spec, described = grader.grader, describe_model(grader)
+        self.settings = AuditSettings(**options).suited_to([spec])
         bundles = [find_model(str(segmenter), here)] if segmenter and segmenter != "none" else []
-        self._graders, self._segmenters = {grader.spec.name: grader.spec}, [b.segmenter for b in bundles]
         self._described = {
-            "models": {grader.spec.name: described},
-            "segmenters": {b.spec.name: describe_model(b) for b in bundles},
+            "models": {spec.name: described},
+            "segmenters": {bundle.segmenter.name: describe_model(bundle) for bundle in bundles},
         }
         self._quality = find_quality_filter(self.settings, here)
-        self._auditor = Auditor(
-            {grader.spec.name: grader}, MaskPredictor(bundles), Circumstances(), self.settings
+        self._models, self._workers = (
+            Models({spec.name: grader}, bundles, self.settings),
+            LocalWorkers(Resources()),
         )
+        self._workers.load(self._models.load)
 
     def run(
         self,
@@ -103,16 +105,10 @@ class Audit:
         scratch = tempfile.TemporaryDirectory()
         folder = Path(out or Path(scratch.name, "audit"))
         dataset = _dataset(photographs, data, Path(scratch.name))
-        plan = AuditPlan(
-            dataset, self.settings, self._graders, self._segmenters, self._quality, self._described
-        )
-        with claim_run(folder, "explain", plan.recorded) as run:
-            if not (parts := Parts(folder)).joined:
-                self._auditor.cohort, self._auditor.settings = plan.circumstances(run), plan.settings
-                for start in range(parts.count(), len(plan.assignments), _BATCH):
-                    parts.add(self._auditor(plan.decode(plan.assignments[start : start + _BATCH])))
-                parts.join(TABLES)
-        return AuditResult(run, plan, scratch)
+        plan = AuditPlan(dataset, self.settings, self._models, self._quality, self._described)
+        with start_job(folder, "explain", plan.recorded, plan.assignments, TABLES, self._workers) as job:
+            fill_tables(job, plan)
+        return AuditResult(job.run, plan, scratch)
 
 
 class AuditResult:
@@ -123,8 +119,8 @@ class AuditResult:
         self.images, self.scores = run.table("images"), run.table("scores")
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        return self._plan.conclude(self._run)
+    def summary(self) -> Summary:
+        return conclude(self._run, self._plan)
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -138,7 +134,7 @@ class AuditResult:
         )
 
     def table(self, name: str) -> pd.DataFrame:
-        self._plan.conclude(self._run)
+        conclude(self._run, self._plan)
         return self._run.table(name)
 
     def heatmap(self, image_id: str, method: str = "gradcam") -> PlacedMap:
@@ -164,7 +160,7 @@ class AuditResult:
         return figure
 
     def report(self, path: str | Path) -> Path:
-        self._plan.conclude(self._run)
+        conclude(self._run, self._plan)
         Path(path).write_bytes(write_report(self._run).read_bytes())
         return Path(path)
 
@@ -186,7 +182,7 @@ def _wrap(module: nn.Module, options: dict[str, Any]) -> Grader:
         preprocessing=preprocessing,
         cam_layer=options.pop("layer", None),
     )
-    return Grader(spec, network.to(best_device()))
+    return Grader(spec, network)
 
 
 def _dataset(photographs: Picture | Sequence[Picture] | None, data: dict[str, Any], scratch: Path) -> Dataset:

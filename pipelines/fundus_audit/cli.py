@@ -1,6 +1,6 @@
 """The `fundus-audit` command. Subcommands are imported only when called, so that help is instant."""
 
-import errno
+import ctypes
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from cyclopts import App, Parameter
 from cyclopts.config import Dict
 from pydantic import ValidationError
 
+from fundus_audit.engine.stages import DISK_FULL, is_disk_full
 from fundus_audit.yaml_files import read_yaml
 from fundus_models.errors import InputError
 from fundus_models.settings import describe_problems
@@ -62,6 +63,7 @@ def _with_config(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a subcommand. A fault in the user's input ends in one message and exit code 1."""
+    _keep_freed_memory()
     try:
         app.meta(arguments)
     except ValidationError as error:
@@ -69,9 +71,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_disk_full(error):
             raise
-        sys.exit("Error: the disk is full. Free some space, and run the same command again to resume.")
+        sys.exit(f"Error: {DISK_FULL}")
+
+
+def _keep_freed_memory() -> None:
+    """Make glibc reuse freed activations. Otherwise it returns them, and each pass faults them in again.
+
+    This cannot be undone, so the Python API leaves its caller's allocator alone.
+    """
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        trim_threshold, most_mappings, most_arenas = -1, -4, -8  # from malloc.h
+        for option, value in ((trim_threshold, 2**31 - 1), (most_mappings, 0), (most_arenas, 1)):
+            libc.mallopt(option, value)
 
 
 def launch(command: str) -> None:

@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -12,17 +11,18 @@ import torch
 from PIL import Image
 
 from fundus_audit.api import Audit
+from fundus_audit.audit.report.page import write_report
+from fundus_audit.audit.summary import Summary
 from fundus_audit.datasets.generated import generate_eye
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.report.audit import write_report
-from fundus_audit.runs.files import write_json
-from fundus_audit.runs.folder import RunFolder
-from fundus_audit.training.assembly import assemble_bundle, make_task
-from fundus_audit.training.cohort import Candidates
-from fundus_audit.training.frames import FrameWriter
-from fundus_audit.training.recipe import load_recipe
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.folder import RunFolder
+from fundus_audit.engine.local import local_device
+from fundus_audit.files import write_json
+from fundus_audit.train.assembly import assemble_bundle, make_task
+from fundus_audit.train.cohort import Candidates
+from fundus_audit.train.frames import FrameWriter
+from fundus_audit.train.recipe import load_recipe
 from fundus_models.errors import InputError
-from fundus_models.networks.inputs import best_device
 from fundus_models.training.loop import Fit
 
 SIDE = 256
@@ -37,7 +37,7 @@ _RECIPE = (
 )
 
 
-def selftest(seed: int, out: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def selftest(seed: int, out: Path) -> Iterator[tuple[str, Summary]]:
     """Yield each model's name and its audit's summary.
 
     Both are audited on the same eyes, in which lesions and a bright mark on the rim both go with disease. The
@@ -95,7 +95,7 @@ def _train(name: str, seed: int, eyes: Path, frames: Path, bundle: Path) -> None
     )
     task = make_task(network, cohort)
     torch.manual_seed(seed)
-    fit = Fit(task, task.build(pretrained=False), best_device())
+    fit = Fit(task, task.build(pretrained=False), torch.device(local_device()))
     for _ in fit.epochs():
         pass
     assert fit.progress.best

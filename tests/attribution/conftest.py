@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from fundus_models.attribution.explainer import Explainer
-from fundus_models.attribution.settings import AttributionSettings
+from fundus_models.attribution.methods import AttributionSettings
 from fundus_models.grader import Grader
 from fundus_models.specs import GraderSpec
 

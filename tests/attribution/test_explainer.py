@@ -15,7 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fundus_models.attribution import passes
-from fundus_models.attribution.settings import METHODS, AttributionSettings
+from fundus_models.attribution.methods import METHODS, AttributionSettings
 from fundus_models.errors import InputError
 
 ALL = "gradcam,hirescam,ig,smoothgrad,occlusion,lime,rise"
@@ -63,7 +63,7 @@ def test_methods_are_read_as_people_type_them():
 
 
 def test_settings_do_not_import_torch():
-    code = "import sys, fundus_models.attribution.settings; sys.exit('torch' in sys.modules)"
+    code = "import sys, fundus_models.attribution.methods; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -15,7 +15,7 @@ from torchvision.models import DenseNet
 
 from fundus_audit.cli import main
 from fundus_models.attribution.explainer import Explainer
-from fundus_models.attribution.settings import AttributionSettings
+from fundus_models.attribution.methods import AttributionSettings
 from fundus_models.bundle import ModelBundle
 from fundus_models.grader import Grader
 

@@ -10,7 +10,7 @@ from torch import nn
 from fundus_models.networks import winograd
 from fundus_models.networks.packed import ACTIVATIONS, PackedConv
 from fundus_models.networks.tracing import input_gradient, relative_error
-from fundus_models.networks.tuning import tune
+from fundus_models.networks.folding import tune
 
 
 def errors(ours, reference, inputs):

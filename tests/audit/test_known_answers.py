@@ -15,7 +15,7 @@ from torch import nn
 
 from fundus_audit import Audit
 from fundus_audit.cli import main
-from fundus_audit.report.overlay import HEAT_COLOURS, heat_overlay
+from fundus_audit.pages.overlay import HEAT_COLOURS, heat_overlay
 from fundus_models.errors import InputError
 
 RAW = {"size": 128, "mean": (0, 0, 0), "std": (1, 1, 1), "score_size": 128, "segmenter": None, "ig_steps": 4}

@@ -4,7 +4,7 @@ from PIL import Image
 
 from fundus_audit.datasets.generated import generate_eye
 from fundus_audit.datasets.reading import read_dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_models.imaging.geometry import Circle
 
 

@@ -10,8 +10,8 @@ from fundus_audit.cli import main
 from fundus_audit.datasets.duplicates import find_duplicates
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.sample import write_sample
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.report.colours import REGION_COLOURS
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.pages.colours import REGION_COLOURS
 
 
 def test_every_fault_is_listed_before_a_run(tmp_path, capsys):

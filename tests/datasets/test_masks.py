@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fundus_audit.datasets.masks import MaskFile
+from fundus_audit.datasets.mask_references import MaskFile
 from fundus_models.errors import InputError, UnusablePhotograph
 from fundus_models.imaging.geometry import Circle
 

@@ -4,7 +4,7 @@ from fundus_audit.datasets import sample
 from fundus_audit.datasets.duplicates import find_duplicates
 from fundus_audit.datasets.generated import generate_eye
 from fundus_audit.datasets.reading import read_dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 
 
 def test_the_samples_masks_agree_with_its_grades(mini):

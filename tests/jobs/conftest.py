@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(scope="module")
 def cluster():
     """One private cluster, which the jobs run in this process share."""
-    from fundus_audit.distributed.session import ray_session
+    from fundus_audit.engine.cluster.session import ray_session
 
     with ray_session():
         yield

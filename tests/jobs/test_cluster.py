@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fundus_audit.resources import Resources, WorkerPlan
+from fundus_audit.engine.resources import Resources, WorkerPlan
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,7 +24,7 @@ def listening(port):
 
 
 def test_cluster_yaml_fits_rays_schema():
-    import fundus_audit.distributed  # noqa: F401
+    import fundus_audit.engine.cluster  # noqa: F401
 
     # isort: split
     from ray.autoscaler._private.util import validate_config

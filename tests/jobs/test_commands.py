@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 from fundus_audit.cli import main
-from fundus_audit.distributed.streaming import stream
-from fundus_audit.resources import WorkerPlan
-from fundus_audit.runs.folder import claim_run
+from fundus_audit.engine.cluster.streaming import stream
+from fundus_audit.engine.resources import WorkerPlan
+from fundus_audit.engine.folder import claim_run
 
 pytestmark = pytest.mark.usefixtures("cluster")
 QUICK = ["--score-size=96", "--workers=1", "--threads=1", "--no-dust"]

@@ -52,12 +52,12 @@ def test_two_gpu_nodes_both_work_and_one_may_die(launch, audit_flags, same_as_un
     code = f"""
         import os, threading, time
         from pathlib import Path
-        import fundus_audit.distributed
+        import fundus_audit.engine.cluster
         import ray
         from ray.cluster_utils import Cluster
         from fundus_audit.cli import main
-        from fundus_audit.distributed.streaming import stream
-        from fundus_audit.resources import WorkerPlan
+        from fundus_audit.engine.cluster.streaming import stream
+        from fundus_audit.engine.resources import WorkerPlan
 
         cluster = Cluster(True, head_node_args=dict(num_cpus=2, num_gpus=1, include_dashboard=False))
         second = cluster.add_node(num_cpus=1, num_gpus=1)

@@ -6,11 +6,11 @@ from scipy.ndimage import gaussian_filter
 from skimage.filters import threshold_otsu
 from sklearn.metrics import average_precision_score
 
-from fundus_audit.regions.masks import Region
-from fundus_audit.scoring.displacement import Displacer
-from fundus_audit.scoring.lesions import Lesions
-from fundus_audit.scoring.measures import MEASURES
-from fundus_audit.scoring.scorer import Scorer
+from fundus_audit.measures.coverage import Region
+from fundus_audit.measures.displacement import Displacer
+from fundus_audit.measures.lesions import Lesions
+from fundus_audit.measures.names import MEASURES
+from fundus_audit.measures.scorer import Scorer
 from fundus_models.imaging.geometry import Box, Circle, Geometry
 from fundus_models.imaging.placed import PlacedMap
 
@@ -22,7 +22,7 @@ LESIONS = Region("lesions", "expert")
 def score(values, mask, geometry=SQUARE, top=0.1, region="lesions", seed=0):
     plane = None if mask is None else mask.astype(np.float32)
     scorer = Scorer(geometry, {LESIONS: plane}, np.random.default_rng(seed))
-    rows = scorer.score(scorer.weigh(PlacedMap(values.astype(np.float32), geometry.crop), top))
+    rows = scorer.score(scorer.rank(PlacedMap(values.astype(np.float32), geometry.crop), top))
     return next(row for row in rows if row["region"] == region)
 
 
@@ -115,9 +115,9 @@ def test_lesions_are_counted_and_sized():
     small, large = plane(np.s_[200:203, 200:203], 1, 512), plane(np.s_[300:340, 300:340], 1, 512)
     scorer = Scorer(geometry, {LESIONS: (small + large).astype(np.float32)}, np.random.default_rng(0))
     lesions = Lesions(scorer, scorer.footprints[LESIONS])
-    weighed = scorer.weigh(PlacedMap(large.astype(np.float32), Box(0, 0, 512, 512)), 0.1)
+    ranked = scorer.rank(PlacedMap(large.astype(np.float32), Box(0, 0, 512, 512)), 0.1)
     found = [
-        (row["lesion_size"], row["missed"], row["attribution_share"]) for row in lesions.by_size(weighed)
+        (row["lesion_size"], row["missed"], row["attribution_share"]) for row in lesions.by_size(ranked)
     ]
     assert found == [("under 125 µm", 1, 0), ("over 500 µm", 0, pytest.approx(1))]
     assert lesions.inside(np.array([[[190, 190], [223, 223]]])) == 1

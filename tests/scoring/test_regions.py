@@ -10,12 +10,12 @@ from PIL import Image
 from fundus_audit.audit.interventions import matched_control
 from fundus_audit.datasets.generated import generate_eye
 from fundus_audit.datasets.reading import read_dataset
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.regions.dust import find_dust
-from fundus_audit.regions.masks import Region, gather_regions
-from fundus_audit.regions.vessels import find_vessels
-from fundus_audit.scoring.clinical import supported_grade
-from fundus_audit.segmentation.overlaps import compare_masks
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.measures.dust import find_dust
+from fundus_audit.measures.coverage import Region, gather_regions
+from fundus_audit.measures.vessels import find_vessels
+from fundus_audit.audit.analyses.clinical import supported_grade
+from fundus_audit.evaluate.overlaps import compare_masks
 from fundus_models.imaging.geometry import Circle, Geometry
 from fundus_models.imaging.inpainting import inpaint
 from fundus_models.imaging.photograph import Photograph, load_photograph

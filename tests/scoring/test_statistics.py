@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from fundus_audit.audit.reliance import verdict
+from fundus_audit.audit.analyses.reliance import verdict
 from fundus_audit.datasets.reading import read_dataset
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.grading.figures import Graded, compare
-from fundus_audit.regions.masks import gather_regions
-from fundus_audit.runs.decoding import Assignment, decode
-from fundus_audit.scoring.scorer import Scorer
-from fundus_audit.stats.bootstrap import ratio
-from fundus_audit.stats.lift import share_lift
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.evaluate.grader_figures import Graded, compare
+from fundus_audit.measures.coverage import gather_regions
+from fundus_audit.engine.decoding import Assignment, decode
+from fundus_audit.measures.scorer import Scorer
+from fundus_audit.measures.bootstrap import ratio
+from fundus_audit.measures.lift import share_lift
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.specs import Head
 
@@ -108,12 +108,12 @@ def test_random_maps_on_real_masks_are_seldom_called_above_chance(real_data):
         scorer = Scorer(geometry, gather_regions(geometry, decoded.expert, {}, decoded.expert), random)
         for cohort in range(200):
             values = np.maximum(random.normal(size=(21, 21)), 0).astype(np.float32)
-            weighed = scorer.weigh(PlacedMap(values, geometry.crop), 0.1)
+            ranked = scorer.rank(PlacedMap(values, geometry.crop), 0.1)
             for region, marked in scorer.footprints.items():
                 if not isinstance(marked, str):
                     pair = (
-                        weighed.shares[marked.pixels] @ marked.coverage,
-                        marked.coverage.sum() / len(weighed.shares),
+                        ranked.shares[marked.pixels] @ marked.coverage,
+                        marked.coverage.sum() / len(ranked.shares),
                     )
                     shares.setdefault(region.name, [[] for _ in range(200)])[cohort].append(pair)
     for region, cohorts in shares.items():

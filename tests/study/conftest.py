@@ -9,8 +9,8 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from fundus_audit.cli import main
-from fundus_audit.runs.folder import claim_run
-from fundus_audit.runs.heatmaps import heatmap_row
+from fundus_audit.engine.folder import claim_run
+from fundus_audit.engine.stored_heatmaps import heatmap_row
 from fundus_audit.study.database import Study
 from fundus_audit.study.server import build_app
 from fundus_models.imaging.geometry import Box

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from fundus_audit.cli import main
-from fundus_audit.datasets.masks import Absent, Points
+from fundus_audit.datasets.mask_references import Absent, Points
 from fundus_audit.datasets.reading import read_dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.study.analysis import gather, summarise
 from fundus_audit.study.database import Study
 from fundus_audit.study.report import write_report

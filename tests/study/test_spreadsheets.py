@@ -3,7 +3,7 @@ import csv
 import pandas as pd
 import pytest
 
-from fundus_audit.spreadsheets import write_csv
+from fundus_audit.pages.spreadsheets import write_csv
 
 
 def cells(frame, path):

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from fundus_models.attribution.boxes import holds_mask, pick_cells, windows
 from fundus_models.attribution.explainer import Explainer
-from fundus_models.attribution.settings import AttributionSettings
+from fundus_models.attribution.methods import AttributionSettings
 from fundus_models.bundle import ModelBundle
 from fundus_models.grader import Grader
 from fundus_models.imaging.photograph import load_photograph
@@ -136,7 +136,7 @@ def test_a_montage_is_segmented_in_under_4_gb():
     code = """if True:
         import resource
         import numpy as np
-        from fundus_audit.training.recipe import load_recipe
+        from fundus_audit.train.recipe import load_recipe
         from fundus_models.imaging.geometry import Circle
         from fundus_models.imaging.photograph import Photograph
         from fundus_models.segmenter import Segmenter

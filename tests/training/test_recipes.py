@@ -9,13 +9,13 @@ import pytest
 import torch
 
 from fundus_audit import Audit
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.sweeps.choice import choose
-from fundus_audit.sweeps.space import variants
-from fundus_audit.training.assembly import assemble_bundle, make_task
-from fundus_audit.training.cohort import Candidates
-from fundus_audit.training.frames import FrameWriter
-from fundus_audit.training.recipe import RECIPES, load_recipe
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.train.sweeps.choice import choose
+from fundus_audit.train.sweeps.space import variants
+from fundus_audit.train.assembly import assemble_bundle, make_task
+from fundus_audit.train.cohort import Candidates
+from fundus_audit.train.frames import FrameWriter
+from fundus_audit.train.recipe import RECIPES, load_recipe
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.training.loop import Fit

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from math import isfinite
 
-import cv2
 import numpy as np
 import torch
 
 from fundus_models.attribution.heatmap import Heatmap
+from fundus_models.attribution.methods import AttributionSettings, Baseline
 from fundus_models.attribution.passes import Passes
-from fundus_models.attribution.settings import AttributionSettings, Baseline
+from fundus_models.exchange import Effort
 from fundus_models.grader import Grader
-from fundus_models.networks.bagnet import STRIDE, WINDOW
+from fundus_models.imaging.inpainting import blurred
 from fundus_models.networks.heads import class_score, disease_score, predicted_class
-
-BLUR_SIGMA = 1 / 32  # of the frame's side
+from fundus_models.specs import BAGNET_STRIDE, BAGNET_WINDOW
 
 
 @dataclass
@@ -36,6 +35,7 @@ class Batch:
     """The output of each `Method.layer`. That of `CAM_LAYER` is (n, channels, side, side)."""
     cam_gradient: torch.Tensor
     """The target's gradient at the CAM layer, in the shape of its activations. Empty if not needed."""
+    effort: Effort = Effort()
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -65,27 +65,24 @@ class Batch:
         frames = np.zeros_like(self.frames) if kind == "black" else np.stack(list(map(blurred, self.frames)))
         return self.grader.inputs(frames)
 
-    def mean_gradient(
-        self, stems: Callable[[int, int], torch.Tensor], weights: Sequence[float]
-    ) -> torch.Tensor:
-        """The weighted sum, over each photograph's samples, of the target's gradient. Like `inputs`.
+    def gradients(
+        self, sample: Callable[[int, int], torch.Tensor], count: int
+    ) -> Iterator[tuple[int, int, torch.Tensor]]:
+        """The photograph, the number and the target's gradient (3, size, size) of `count` samples of each.
 
-        `stems(photograph, sample)` is a new tensor: `passes.stem` of that one sample.
+        `sample(photograph, number)` is float32 (3, size, size). A batch may span photographs.
         """
 
-        def work(rows: range) -> Iterator[tuple[tuple[int, int], torch.Tensor]]:
-            samples = [divmod(row, len(weights)) for row in rows]
-            parts = [stems(*sample) for sample in samples]
-            owners = [photograph for photograph, _ in samples]
-            joined = torch.cat(parts) if len(parts) > 1 else parts[0]
-            gradients = self.passes.gradient_at_stem(joined, partial(self.score, photographs=owners))
-            return zip(samples, gradients, strict=True)
+        def work(rows: range) -> Iterator[tuple[int, int, torch.Tensor]]:
+            photographs, numbers = [row // count for row in rows], [row % count for row in rows]
+            inputs = torch.stack([each.permute(1, 2, 0) for each in map(sample, photographs, numbers)])
+            score = partial(self.score, photographs=photographs)
+            return zip(
+                photographs, numbers, self.passes.gradient(inputs.permute(0, 3, 1, 2), score), strict=True
+            )
 
-        total = self.passes.stem(self.inputs.clone()).zero_()
-        for results in self.passes.in_batches(work, len(self) * len(weights)):
-            for (photograph, sample), gradient in results:
-                total[photograph].add_(gradient, alpha=weights[sample])
-        return self.passes.gradient_at_inputs(total, self.inputs)
+        for results in self.passes.batches.run(work, len(self) * count):
+            yield from results
 
     def hiding(
         self, photograph: int, fill: torch.Tensor, masks: Callable[[range], torch.Tensor], count: int
@@ -96,15 +93,16 @@ class Batch:
         """
         own = slice(photograph, photograph + 1)
         unchanged = self.score(self.passes.forward(self.inputs[own].clone()), own)
-        differs = not torch.equal(fill, self.inputs[photograph])  # or else any change is only rounding
+        nothing_to_hide = torch.equal(fill, self.inputs[photograph])  # then any change is only rounding
         fill, image = fill.permute(1, 2, 0), self.inputs[photograph].permute(1, 2, 0)
 
         def work(rows: range) -> tuple[range, torch.Tensor, torch.Tensor]:
             kept = masks(rows)
             inputs = torch.lerp(fill, image, kept[..., None]).permute(0, 3, 1, 2)
-            return rows, kept, (self.score(self.passes.forward(inputs), own) - unchanged) * differs
+            change = self.score(self.passes.forward(inputs), own) - unchanged
+            return rows, kept, torch.zeros_like(change) if nothing_to_hide else change
 
-        return self.passes.in_batches(work, count)
+        return self.passes.batches.run(work, count)
 
     def heatmaps(
         self,
@@ -114,9 +112,9 @@ class Batch:
         gaps: Sequence[float] | None = None,
     ) -> list[Heatmap]:
         """`values` (n, side, side) as maps whose cells by default tile the frame. Undefined maps are zero."""
-        bag_side = (self.size - WINDOW) // STRIDE + 1
+        bag_side = (self.size - BAGNET_WINDOW) // BAGNET_STRIDE + 1
         if stride is None and self.grader.spec.network.kind == "bagnet" and values.shape[1] == bag_side:
-            stride, offset = STRIDE, WINDOW / 2
+            stride, offset = BAGNET_STRIDE, BAGNET_WINDOW / 2
         stride = stride or self.size / values.shape[1]
         offset = stride / 2 if offset is None else offset
         names = self.grader.spec.head.classes
@@ -128,10 +126,3 @@ class Batch:
             else Heatmap(np.zeros_like(plane), target, offset, stride)
             for row, (plane, target) in enumerate(zip(values.float().cpu().numpy(), targets, strict=True))
         ]
-
-
-def blurred(frame: np.ndarray) -> np.ndarray:
-    """A uint8 (size, size, 3) frame under a Gaussian, computed at low resolution for speed."""
-    side = min(len(frame), 128)
-    small = cv2.resize(frame, (side, side), interpolation=cv2.INTER_AREA)
-    return cv2.resize(cv2.GaussianBlur(small, (0, 0), side * BLUR_SIGMA), frame.shape[1::-1])

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fundus_models.networks.bagnet import STRIDE, WINDOW
+from fundus_models.specs import BAGNET_STRIDE, BAGNET_WINDOW
 
 MOST_BOXES = 12
-_REACH = (WINDOW - 1) // STRIDE  # cells this close have overlapping windows
+_REACH = (BAGNET_WINDOW - 1) // BAGNET_STRIDE  # cells this close have overlapping windows
 
 
 def pick_cells(evidence: np.ndarray) -> np.ndarray:
@@ -21,7 +21,7 @@ def pick_cells(evidence: np.ndarray) -> np.ndarray:
 
 def windows(cells: np.ndarray) -> np.ndarray:
     """The pixels that (n, 2) cells see, as (n, 2, 2) corners: (left, top) and (right, bottom)."""
-    return STRIDE * cells[:, None, ::-1] + np.array([[0], [WINDOW]])
+    return BAGNET_STRIDE * cells[:, None, ::-1] + np.array([[0], [BAGNET_WINDOW]])
 
 
 def holds_mask(corners: np.ndarray, mask: np.ndarray) -> np.ndarray:

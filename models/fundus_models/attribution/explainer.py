@@ -1,35 +1,27 @@
 """From frames to a grader's outputs and heatmaps."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from importlib.resources import files
 
 import numpy as np
 import torch
 from torch import nn
 
+from fundus_models.attribution import ig
 from fundus_models.attribution.batch import Batch
 from fundus_models.attribution.heatmap import Heatmap
-from fundus_models.attribution.layers import WITHOUT_GRADIENTS, CamLayer, Wiring
+from fundus_models.attribution.layers import WITHOUT_GRADIENTS, CamLayer, TracedNetwork
+from fundus_models.attribution.methods import CAM_LAYER, METHODS, AttributionSettings, method_names
 from fundus_models.attribution.passes import Passes
-from fundus_models.attribution.precision import choose_precision
-from fundus_models.attribution.settings import CAM_LAYER, METHODS, AttributionSettings, method_names
 from fundus_models.errors import InputError
+from fundus_models.exchange import Effort, Explanation, Precision
 from fundus_models.grader import Grader
-from fundus_models.imaging.photograph import load_photograph
-from fundus_models.networks.tuning import frozen_copy, full_precision, tune
-
-PROBE_PHOTOGRAPH = files("skimage") / "data" / "retina.jpg"
-
-
-@dataclass(frozen=True)
-class Explanation:
-    outputs: np.ndarray
-    """The network's raw outputs, float32 (outputs,)."""
-    heatmaps: dict[str, Heatmap]
+from fundus_models.networks import heads
+from fundus_models.networks.folding import folded, frozen_copy
+from fundus_models.networks.precision import faster_precisions
 
 
 class Explainer:
@@ -49,29 +41,22 @@ class Explainer:
         if missing := set(self._layers) - {CAM_LAYER} - dict(network.named_modules()).keys():
             needing = [name for name in settings.methods if METHODS[name].layer in missing]
             raise InputError(f"{grader.spec.name} has no `{min(missing)}` layer. Leave out {needing[0]}.")
-        self.cam_layer, stem = None, None
+        self.cam_layer = None
         if gradients:
-            with full_precision():
-                wiring = Wiring(network, probe)
+            traced = TracedNetwork(network, probe)
             if CAM_LAYER in self._layers:
-                self.cam_layer = wiring.cam_layer(grader.spec.cam_layer)
+                self.cam_layer = traced.cam_layer(grader.spec.cam_layer)
                 self._layers[CAM_LAYER] = self.cam_layer.name
-            if to_pixels and not wiring.differentiable:
+            if to_pixels and not traced.differentiable:
                 raise InputError(f"No gradient reaches {grader.spec.name}'s input. {WITHOUT_GRADIENTS}")
-            stem, outputs = wiring.stem() if to_pixels else None, wiring.outputs.detach().reshape(1, -1)
-            del wiring  # its graph holds a whole pass's activations
+            del traced  # its graph holds a whole pass's activations
         if settings.tuned:
-            network = tune(network, probe, gradients, keep=self._layers.values())
+            network = folded(network, probe, gradients, keep=self._layers.values())
         self.passes = Passes(network, probe)
-        if settings.tuned and stem:
-            with full_precision():
-                self.passes.split_at(stem, probe, outputs)
-
+        # Predictions never take a precision that one run chose, so every job gives the same outputs.
+        self._usual: Precision = "tf32" if settings.tuned else "float32"
         # A CPU gains nothing from mixing photographs, and kept apart their results repeat exactly.
         self.mixes_photographs = grader.device.type == "cuda"
-        self.precisions = dict.fromkeys(settings.methods, torch.float32)
-        if settings.tuned and grader.device.type == "cuda":
-            self.try_precisions([torch.float16, torch.bfloat16])
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -81,14 +66,17 @@ class Explainer:
         def work(rows: range) -> torch.Tensor:
             return self.passes.forward(self.grader.inputs(frames[rows.start : rows.stop]))
 
-        none = torch.empty(0, self.grader.spec.head.outputs, device=self.grader.device)
-        with full_precision():
-            return torch.cat([none, *self.passes.in_batches(work, len(frames))])
+        with self.passes.computing_in(self._usual):
+            return torch.cat(list(self.passes.batches.run(work, len(frames))))
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def explain(
-        self, frames: np.ndarray, image_ids: Sequence[str], methods: Sequence[str] | None = None
+        self,
+        frames: np.ndarray,
+        image_ids: Sequence[str],
+        methods: Sequence[str] | None = None,
+        effort: Effort = Effort(),
     ) -> list[Explanation]:
         """One explanation per uint8 (size, size, 3) frame, by all of the settings' methods or by some."""
         names = self.settings.methods if methods is None else method_names(methods)
@@ -97,37 +85,39 @@ class Explainer:
 
         def work(rows: range) -> list[Explanation]:
             batch = self.predict(frames[rows.start : rows.stop], image_ids[rows.start : rows.stop], names)
-            maps = {name: self._maps(name, batch) for name in names}
+            maps = {name: _method(name)(batch) for name in names if name != "ig"}
+            step_maps: dict[Precision, np.ndarray] = {}
+            if "ig" in names:
+                maps["ig"], step_maps = self._integrate(replace(batch, effort=effort))
             return [
-                Explanation(outputs, {name: maps[name][row] for name in names})
-                for row, outputs in enumerate(batch.outputs.cpu().numpy())
+                Explanation(
+                    prediction,
+                    {name: maps[name][row] for name in names},
+                    {precision: each[row] for precision, each in step_maps.items()},
+                )
+                for row, prediction in enumerate(heads.predictions(self.grader.spec.head, batch.outputs))
             ]
 
-        with full_precision():
-            groups = self.passes.in_batches(work, len(frames), most=None if self.mixes_photographs else 1)
+        with self.passes.computing_in(self._usual):
+            groups = self.passes.batches.run(work, len(frames), most=None if self.mixes_photographs else 1)
             return [explanation for group in groups for explanation in group]
 
-    @torch.no_grad()
-    def try_precisions(self, candidates: Sequence[torch.dtype]) -> None:
-        """Let each method with passes of its own use the first candidate that leaves its map the same."""
-        if sampling := [name for name in self.settings.methods if METHODS[name].passes(self.settings)]:
-            with full_precision():
-                probe = self.predict(
-                    self.grader.frame(load_photograph(str(PROBE_PHOTOGRAPH)))[None], ["probe"]
-                )
-                self.precisions |= {
-                    name: choose_precision(_method(name), probe, candidates) for name in sampling
-                }
+    def _integrate(self, batch: Batch) -> tuple[list[Heatmap], dict[Precision, np.ndarray]]:
+        def integrate_in(precision: Precision) -> tuple[list[Heatmap], np.ndarray]:
+            with self.passes.computing_in(precision):
+                maps, by_step = ig.integrate(batch)
+            return maps, by_step.cpu().numpy()
 
-    def _maps(self, name: str, batch: Batch) -> list[Heatmap]:
-        with self.passes.reduced_to(self.precisions[name]):
-            maps = _method(name)(batch)
-        overflowed = self.precisions[name] != torch.float32 and not all(one.values.any() for one in maps)
-        if not overflowed:
-            return maps
-        return [
-            half if half.values.any() else full for half, full in zip(maps, _method(name)(batch), strict=True)
-        ]
+        effort = batch.effort
+        maps, by_step = integrate_in(effort.precision)
+        if effort.precision != "float32" and not all(each.values.any() for each in maps):  # an overflow
+            in_float32, _ = integrate_in("float32")
+            maps = [each if each.values.any() else in_float32[row] for row, each in enumerate(maps)]
+        step_maps = {effort.precision: by_step} if effort.keep_steps else {}
+        for precision in faster_precisions(self.grader.device) if effort.try_precisions else ():
+            with suppress(RuntimeError):  # an operation with no kernel in that precision
+                _, step_maps[precision] = integrate_in(precision)
+        return maps, step_maps
 
     def predict(self, frames: np.ndarray, image_ids: Sequence[str], methods: Sequence[str] = ()) -> Batch:
         """The one forward pass that the prediction and every method that reads a layer share."""
@@ -159,7 +149,7 @@ class Explainer:
 @torch.enable_grad()
 def find_cam_layer(grader: Grader) -> CamLayer:
     """The layer that an explainer would use, or the `InputError` that it would raise."""
-    return Wiring(frozen_copy(grader.network), _noise(grader)).cam_layer(grader.spec.cam_layer)
+    return TracedNetwork(frozen_copy(grader.network), _noise(grader)).cam_layer(grader.spec.cam_layer)
 
 
 def _noise(grader: Grader) -> torch.Tensor:

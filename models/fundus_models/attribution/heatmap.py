@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fundus_models.imaging.geometry import Box
-
-COMPLETENESS_LIMIT = 0.1  # a larger gap means that Integrated Gradients took too few steps
+from fundus_models.imaging.geometry import Box, Geometry
+from fundus_models.imaging.placed import PlacedMap
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Heatmap:
     offset: float
     stride: float
     completeness_gap: float | None = None
-    """Integrated Gradients only: |sum of values - change in the target| over |change in the target|."""
+    """For Integrated Gradients with every step: |sum of values - change in the target| over |change|."""
 
     @property
     def extent(self) -> Box:
@@ -30,3 +29,7 @@ class Heatmap:
         start = self.offset - self.stride / 2
         height, width = self.values.shape
         return Box(start, start, start + width * self.stride, start + height * self.stride)
+
+    def placed(self, frame: Geometry) -> PlacedMap:
+        """On the photograph, given the grader's frame."""
+        return PlacedMap(self.values, frame.box_to_source(self.extent))

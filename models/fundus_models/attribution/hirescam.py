@@ -5,7 +5,7 @@ y is the target and A the CAM layer's output. Negative cells are evidence agains
 
 from fundus_models.attribution.batch import Batch
 from fundus_models.attribution.heatmap import Heatmap
-from fundus_models.attribution.settings import CAM_LAYER
+from fundus_models.attribution.methods import CAM_LAYER
 
 
 def explain(batch: Batch) -> list[Heatmap]:

@@ -4,22 +4,35 @@ y is the target, x the input, b the baseline, and t runs from 0 to 1. Colour cha
 """
 
 import torch
-from scipy.special import roots_sh_legendre
 
 from fundus_models.attribution.batch import Batch
 from fundus_models.attribution.heatmap import Heatmap
+from fundus_models.attribution.quadrature import gauss_legendre
 
 
 def explain(batch: Batch) -> list[Heatmap]:
-    steps, passes = batch.settings.ig_steps, batch.passes
+    return integrate(batch)[0]
+
+
+def integrate(batch: Batch) -> tuple[list[Heatmap], torch.Tensor]:
+    """The maps and, with `effort.keep_steps`, each step's own map as (n, steps, size, size)."""
+    positions, weights = gauss_legendre(batch.settings.full_steps)
+    weights = batch.effort.weights or weights
+    taken = [step for step, weight in enumerate(weights) if weight]
     baselines = batch.baselines(batch.settings.ig_baseline)
-    positions, weights = (values.tolist() for values in roots_sh_legendre(steps))
-    starts, ends = passes.stem(baselines), passes.stem(batch.inputs)
+    differences, total = batch.inputs - baselines, torch.zeros_like(baselines)
+    step_maps = total.new_empty(len(batch), len(taken) if batch.effort.keep_steps else 0, *total.shape[2:])
 
-    def path(photograph: int, step: int) -> torch.Tensor:
-        return torch.lerp(starts[photograph, None], ends[photograph, None], positions[step])
+    def on_path(photograph: int, number: int) -> torch.Tensor:
+        return baselines[photograph].add(differences[photograph], alpha=positions[taken[number]])
 
-    values = ((batch.inputs - baselines) * batch.mean_gradient(path, weights)).sum(1)
-    change = batch.score(batch.outputs) - batch.score(passes.forward(baselines))
+    for photograph, number, gradient in batch.gradients(on_path, len(taken)):
+        total[photograph].add_(gradient, alpha=weights[taken[number]])
+        if batch.effort.keep_steps:
+            step_maps[photograph, number] = (differences[photograph] * gradient).sum(0)
+    values = (differences * total).sum(1)
+    if batch.effort.weights:  # The gap would cost a pass, and no reported figure rests on it.
+        return batch.heatmaps(values), step_maps
+    change = batch.score(batch.outputs) - batch.score(batch.passes.forward(baselines))
     gaps = (values.sum((1, 2), dtype=torch.float64) - change).abs() / change.abs().clamp_min(1e-6)
-    return batch.heatmaps(values, gaps=gaps.tolist())
+    return batch.heatmaps(values, gaps=gaps.tolist()), step_maps

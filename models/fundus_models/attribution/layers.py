@@ -1,4 +1,4 @@
-"""Find the layers that attribution reads: the CAM layer, and the first convolution."""
+"""Find the layer that class activation maps read."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from graphlib import TopologicalSorter
 from math import isqrt
 
 import torch
-from timm.layers import Conv2dSame
 from torch import nn
 from torch.autograd.graph import Node
 
@@ -16,7 +15,6 @@ from fundus_models.networks.tracing import Call, input_gradient, recording
 
 MOST_PREFIX_TOKENS = 16
 WITHOUT_GRADIENTS = "Choose from occlusion, lime and rise, which need no gradient."
-AFFINE = (nn.Conv2d, Conv2dSame)
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class CamLayer:
         return cells.unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)
 
 
-class Wiring:
+class TracedNetwork:
     """What one differentiable pass of `probe` through a frozen network shows."""
 
     def __init__(self, network: nn.Module, probe: torch.Tensor) -> None:
@@ -60,15 +58,6 @@ class Wiring:
     def differentiable(self) -> bool:
         return self._start in self._bottlenecks
 
-    def stem(self) -> str | None:
-        """The convolution that alone reads the network's input, if there is one."""
-        for call in self._calls.values():
-            if isinstance(call.module, nn.Conv2d) and call.edge and call.edge.node in self._bottlenecks:
-                return (
-                    call.name if type(call.module) in AFFINE and self._reads_input(call.edge.node) else None
-                )
-        return None
-
     def cam_layer(self, name: str | None) -> CamLayer:
         """The named layer if it is usable. By default, the last grid that the whole signal passes through."""
         if name is None:
@@ -92,14 +81,12 @@ class Wiring:
         remedy = f"Use {default.name!r}." if (default := self._default_layer()) else "Choose other methods."
         raise InputError(f"The CAM layer {name!r} {problem}. {remedy}")
 
-    def _reads_input(self, convolution: Node) -> bool:
-        source = convolution.next_functions[0][0]
-        padded = source is not None and source.name() == "ConstantPadNdBackward0"
-        return (source.next_functions[0][0] if source and padded else source) is self._start
-
     def _default_layer(self) -> CamLayer | None:
         calls = [call for call in self._calls.values() if call.edge and call.edge.node in self._bottlenecks]
-        return next(filter(self._gets_gradient, filter(None, map(self._layout, reversed(calls)))), None)
+        for call in reversed(calls):
+            if (layer := self._layout(call)) and self._gets_gradient(layer):
+                return layer
+        return None
 
     def _layout(self, call: Call) -> CamLayer | None:
         match call.shape:

@@ -4,6 +4,8 @@ y is the target. Colour channels are summed. The sign is dropped because it only
 pixel would raise y, which would count dark lesions as evidence against disease.
 """
 
+from functools import partial
+
 import torch
 
 from fundus_models.attribution.batch import Batch
@@ -11,17 +13,16 @@ from fundus_models.attribution.heatmap import Heatmap
 
 
 def explain(batch: Batch) -> list[Heatmap]:
-    count = batch.settings.smoothgrad_samples
-    gradient = batch.mean_gradient(
-        lambda *sample: batch.passes.stem(noisy(batch, *sample)), [1 / count] * count
-    )
-    return batch.heatmaps(gradient.abs().sum(1))
+    count, total = batch.settings.smoothgrad_samples, torch.zeros_like(batch.inputs)
+    for photograph, _, gradient in batch.gradients(partial(noisy, batch), count):
+        total[photograph] += gradient
+    return batch.heatmaps((total / count).abs().sum(1))
 
 
 def noisy(batch: Batch, photograph: int, sample: int) -> torch.Tensor:
-    """One noisy copy, (1, 3, size, size) on the network's scale."""
-    inputs = batch.inputs[photograph, None]
+    """One noisy copy, (3, size, size) on the network's scale."""
+    inputs = batch.inputs[photograph]
     generator = torch.Generator(inputs.device).manual_seed(batch.seed(photograph, sample))
-    noise = torch.randn(1, batch.size, batch.size, 3, generator=generator, device=inputs.device)
+    noise = torch.randn(batch.size, batch.size, 3, generator=generator, device=inputs.device)
     spread = batch.settings.smoothgrad_noise / inputs.new_tensor(batch.grader.spec.preprocessing.std)
-    return noise.mul_(spread).permute(0, 3, 1, 2).add_(inputs)
+    return noise.mul_(spread).permute(2, 0, 1).add_(inputs)

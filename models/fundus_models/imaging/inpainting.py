@@ -1,7 +1,9 @@
-"""Fill a hole from the retina around it. Black would look like a haemorrhage."""
+"""Hide part of a frame, with the retina around it or with a blur. Black would look like a haemorrhage."""
 
 import cv2
 import numpy as np
+
+BLUR_SIGMA = 1 / 32  # of the frame's side
 
 
 def inpaint(frame: np.ndarray, hole: np.ndarray, retina: np.ndarray) -> np.ndarray:
@@ -26,3 +28,10 @@ def _spread(weighted: np.ndarray) -> np.ndarray:
     coarse *= 255 / np.maximum(coarse[..., 3:], 64)
     below = cv2.pyrUp(_spread(coarse), dstsize=weighted.shape[1::-1])
     return weighted + below * (1 - weighted[..., 3:] / 255)
+
+
+def blurred(frame: np.ndarray) -> np.ndarray:
+    """A uint8 (size, size, 3) frame under a Gaussian, computed at low resolution for speed."""
+    side = min(len(frame), 128)
+    small = cv2.resize(frame, (side, side), interpolation=cv2.INTER_AREA)
+    return cv2.resize(cv2.GaussianBlur(small, (0, 0), side * BLUR_SIGMA), frame.shape[1::-1])

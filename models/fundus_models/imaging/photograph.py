@@ -1,12 +1,14 @@
 """A decoded photograph with its retina found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fundus_models.imaging.decode import decode
 from fundus_models.imaging.geometry import Circle, Crop, Geometry
 from fundus_models.imaging.retina import fit_outline
+
+STANDARD_DETAIL = 1152  # pixels across the retina
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,18 @@ def load_photograph(path: str, at_least: int | None = None) -> Photograph:
     if at_least and scale < 1 and 2 * circle.radius * scale < 0.9 * at_least:  # a small retina in its frame
         pixels, _ = decode(path, round(at_least * min(source_size) / (2 * circle.radius)))
     return Photograph(pixels, source_size, circle, aspect)
+
+
+@dataclass
+class PhotographFile:
+    """A photograph as networks get it. How it is decoded for one never depends on what else reads it."""
+
+    path: str
+    _decoded: dict[int, Photograph] = field(default_factory=dict)
+
+    def decoded_for(self, size: int = 0) -> Photograph:
+        """For a frame of `size` pixels a side. All sizes up to STANDARD_DETAIL share one decoding."""
+        size = max(size, STANDARD_DETAIL)
+        if size not in self._decoded:
+            self._decoded[size] = load_photograph(self.path, size)
+        return self._decoded[size]

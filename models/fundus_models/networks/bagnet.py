@@ -9,12 +9,12 @@ from fundus_models.errors import InputError
 from fundus_models.networks.pretrained import timm_arguments
 from fundus_models.specs import BagNetwork
 
-# Nothing is padded, so cell i sees pixels STRIDE * i to STRIDE * i + WINDOW - 1 and no others.
-WINDOW, STRIDE = 33, 8
-
 
 class BagNet(nn.Module):
-    """`evidence` gives one map per output, and the logits are their means. Names follow timm's ResNet."""
+    """`evidence` gives one map per output, and the logits are their means. Names follow timm's ResNet.
+
+    Nothing is padded, so cell i sees the BAGNET_WINDOW pixels from BAGNET_STRIDE * i, and no others.
+    """
 
     def __init__(self, spec: BagNetwork, outputs: int) -> None:
         super().__init__()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch.nn import functional
 
+from fundus_models.exchange import Prediction
 from fundus_models.specs import Head
 
 
@@ -40,6 +41,12 @@ def disease_score(head: Head, outputs: torch.Tensor) -> torch.Tensor:
         return outputs[:, 0]
     diseased = outputs[:, 1:].logsumexp(1)
     return diseased - outputs[:, 0] if head.kind == "softmax" else diseased
+
+
+def predictions(head: Head, outputs: torch.Tensor) -> list[Prediction]:
+    outputs = outputs.cpu()
+    classes, scores = predicted_class(head, outputs).tolist(), disease_score(head, outputs).tolist()
+    return list(map(Prediction, outputs.numpy(), probabilities(head, outputs).numpy(), classes, scores))
 
 
 def class_score(head: Head, outputs: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:

@@ -18,12 +18,3 @@ def normalise(images: torch.Tensor, preprocessing: Preprocessing) -> torch.Tenso
     """Images in 0..1, shape (n, 3, h, w), on the network's own scale."""
     mean, std = images.new_tensor([preprocessing.mean, preprocessing.std])[..., None, None]
     return (images - mean).div_(std)
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def has_bfloat16() -> bool:
-    """Whether this CPU multiplies bfloat16 in hardware. Elsewhere it is emulated, and slower than float32."""
-    return torch.cpu._is_avx512_bf16_supported()

@@ -1,9 +1,13 @@
 """The same network with what it learned destroyed (Adebayo et al. 2018)."""
 
+from importlib.resources import files
+
 import torch
 from torch import nn
 
-from fundus_models.networks.tuning import frozen_copy
+from fundus_models.networks.folding import frozen_copy
+
+EXAMPLE_PHOTOGRAPH = str(files("skimage") / "data" / "retina.jpg")  # a healthy eye
 
 
 @torch.no_grad()

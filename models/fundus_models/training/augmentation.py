@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from fundus_models.training.settings import Augmentation
+from fundus_models.training.hyperparameters import Augmentation
 
 
 def random_view(

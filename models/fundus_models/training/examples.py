@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.training.augmentation import random_view, relight, warp
-from fundus_models.training.settings import Augmentation
+from fundus_models.training.hyperparameters import Augmentation
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,11 @@ from fundus_models.networks.inputs import as_images, normalise
 from fundus_models.training.cut_points import confusion_matrix, fit_cut_points, quadratic_kappa
 from fundus_models.training.examples import Draw, Example, Views
 from fundus_models.training.fusion import fit_fusion
+from fundus_models.training.hyperparameters import GraderTraining
 from fundus_models.training.losses import grading_loss
-from fundus_models.training.settings import GraderTraining
 
 
-class Seen(NamedTuple):
+class ValidationCase(NamedTuple):
     """One validation photograph. `evidence` holds a BagNet's measures, each as a part and a whole."""
 
     outputs: np.ndarray
@@ -71,7 +71,9 @@ class GradingTask:
         loss = grading_loss(settings.head, outputs, truth.to(device), settings.label_smoothing)
         return loss if maps is None else loss + settings.evidence_penalty * maps.abs().mean()
 
-    def observe(self, network: nn.Module, examples: Sequence[Example], device: torch.device) -> list[Seen]:
+    def observe(
+        self, network: nn.Module, examples: Sequence[Example], device: torch.device
+    ) -> list[ValidationCase]:
         seen = []
         step = self.settings.schedule.batch_size if device.type == "cuda" else 1
         for start in range(0, len(examples), step):
@@ -79,10 +81,12 @@ class GradingTask:
             outputs, maps = self._forward(network, np.stack([np.load(e.path) for e in batch]), device)
             for row, example in enumerate(batch):
                 counts = {} if maps is None else self._evidence_counts(maps[row, None], example)
-                seen.append(Seen(outputs[row].cpu().numpy(), example.truth, example.patient, counts))
+                seen.append(
+                    ValidationCase(outputs[row].cpu().numpy(), example.truth, example.patient, counts)
+                )
         return seen
 
-    def measure(self, observations: list[Seen]) -> dict[str, float]:
+    def measure(self, observations: list[ValidationCase]) -> dict[str, float]:
         head = self.settings.head
         outputs = torch.from_numpy(np.array([seen.outputs for seen in observations]))
         truth = np.array([seen.truth for seen in observations])
@@ -106,7 +110,7 @@ class GradingTask:
         monitor = self.settings.monitor
         return measures | {"score": -measures[monitor] if monitor == "loss" else measures[monitor]}
 
-    def calibrate(self, observations: list[Seen]) -> dict[str, Any]:
+    def calibrate(self, observations: list[ValidationCase]) -> dict[str, Any]:
         """The fields of the head that are fitted on validation data."""
         outputs = np.array([seen.outputs[0] for seen in observations])
         truth = np.array([seen.truth for seen in observations])

@@ -13,10 +13,10 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 
 from fundus_models.errors import InputError
-from fundus_models.networks.inputs import has_bfloat16
+from fundus_models.networks.precision import has_bfloat16
 from fundus_models.training.grading import GradingTask
+from fundus_models.training.hyperparameters import Stage
 from fundus_models.training.segmenting import SegmentingTask
-from fundus_models.training.settings import Stage
 
 Task = GradingTask | SegmentingTask
 

@@ -15,8 +15,8 @@ from fundus_models.networks.tiles import predict_tiled
 from fundus_models.networks.unet import UNetwork
 from fundus_models.pixel_counts import PixelCounts
 from fundus_models.training.examples import Draw, Example, Views
+from fundus_models.training.hyperparameters import SegmenterTraining
 from fundus_models.training.losses import segmentation_loss
-from fundus_models.training.settings import SegmenterTraining
 
 Place = tuple[Example, np.ndarray]
 

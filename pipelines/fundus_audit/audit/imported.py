@@ -1,25 +1,17 @@
-"""Score heatmaps that were made elsewhere."""
+"""Find and read heatmaps that were made elsewhere."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from fundus_audit.audit.examination import Examination
-from fundus_audit.audit.settings import AuditSettings, Circumstances
 from fundus_audit.datasets.files import walk
 from fundus_audit.datasets.names import NameIndex
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.regions.predicted import MaskPredictor
-from fundus_audit.runs.decoding import Decoded
-from fundus_audit.runs.tables import Rows, Tables
-from fundus_audit.scoring.measures import IMPORTED
-from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError, UnusablePhotograph
 from fundus_models.imaging.decode import FORMATS, refuse_huge
+from fundus_models.imaging.photograph import Photograph
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.storage import local_file
 
@@ -77,32 +69,12 @@ def _grey(path: str) -> np.ndarray:
     return colours[..., 1]
 
 
-class MapScorer:
-    """The worker of `score`. Its maps are filed under the model `name`."""
+class ImportedMaps(NamedTuple):
+    """The maps of `score`, which are filed under the model `name`."""
 
-    def __init__(
-        self,
-        name: str,
-        span: Span,
-        segmenters: Sequence[ModelBundle],
-        cohort: Circumstances,
-        settings: AuditSettings,
-    ) -> None:
-        self.name, self.span = name, span
-        self.predictor, self.cohort, self.settings = MaskPredictor(segmenters), cohort, settings
+    name: str
+    span: Span
 
-    def __call__(self, batch: Sequence[Decoded]) -> Tables:
-        rows = Rows()
-        for decoded in batch:
-            try:
-                if photograph := decoded.photograph:
-                    values = read_heatmap(decoded.assignment.heatmap_file)
-                    extent = photograph.geometry(1, "retina" if self.span == "retina" else "none").crop
-                    examination = Examination(decoded, self.predictor, self.cohort, self.settings, rows)
-                    examination.add("predictions", [{"model": self.name}])
-                    examination.add_map(self.name, IMPORTED, PlacedMap(values, extent), "unknown")
-                    examination.finish()
-            except UnusablePhotograph as error:
-                decoded = replace(decoded, photograph=None, reason=str(error))
-            rows.add("images", [decoded.row()])
-        return rows.tables()
+    def read(self, path: str | None, photograph: Photograph) -> PlacedMap:
+        extent = photograph.geometry(1, "retina" if self.span == "retina" else "none").crop
+        return PlacedMap(read_heatmap(path), extent)

@@ -1,31 +1,39 @@
 """The explain and score jobs: from a dataset and models, or maps, to tables, a summary and a report."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fundus_audit.audit.estimate import estimate
-from fundus_audit.audit.imported import MapScorer, Span, find_heatmaps
-from fundus_audit.audit.loading import load_auditor
-from fundus_audit.audit.plan import TABLES, AuditPlan
-from fundus_audit.audit.settings import AuditSettings, Circumstances
-from fundus_audit.audit.summary import headline_metrics
+from fundus_audit.audit import checking, explaining
+from fundus_audit.audit.cameras import read_dust, survey_cameras
+from fundus_audit.audit.effort import run_trial
+from fundus_audit.audit.imported import ImportedMaps, find_heatmaps
+from fundus_audit.audit.options import AuditSettings
+from fundus_audit.audit.plan import AuditPlan
+from fundus_audit.audit.summary import Summary, headline_metrics, read_summary, summarise
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.remote import listed
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.models import describe_model, find_graders, find_model, find_quality_filter
-from fundus_audit.resources import Resources
-from fundus_audit.runs.folder import RunFolder, claim_run
-from fundus_audit.runs.identity import describe_files
-from fundus_audit.runs.masks import StoredMasks, find_stored_masks
-from fundus_audit.runs.streamed import Worker, fill_tables
-from fundus_audit.scoring.measures import IMPORTED
-from fundus_audit.tracking import Tracker
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.assignment import describe_files
+from fundus_audit.engine.folder import RunFolder
+from fundus_audit.engine.ledger import Ledger
+from fundus_audit.engine.lifecycle import Job, start_job
+from fundus_audit.engine.model_lookup import describe_model, find_graders, find_model, find_quality_filter
+from fundus_audit.engine.models import Models
+from fundus_audit.engine.opening import photograph_stages
+from fundus_audit.engine.predictions import mark_training_overlap
+from fundus_audit.engine.resources import Resources
+from fundus_audit.engine.stored_masks import StoredMasks, find_stored_masks
+from fundus_audit.files import write_json
+from fundus_audit.measures.bootstrap import FEWEST_PATIENTS
+from fundus_audit.measures.names import IMPORTED
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.storage import s3_key
+
+_CHECKS_AT_ONCE = 1000  # photographs whose kept maps the driver holds
 
 
 def explain(
@@ -35,64 +43,85 @@ def explain(
     settings: AuditSettings,
     resources: Resources,
     out: Path,
-) -> dict[str, Any]:
+) -> Summary:
     """Audit into `out`, resuming if it holds part of the same run. Returns the summary."""
     graders = find_graders(models, out)
-    specs = {name: bundle.grader for name, bundle in graders.items()}
-    settings, dataset = settings.suited_to(specs.values()), read_dataset(data)
+    settings, dataset = settings.suited_to(bundle.grader for bundle in graders.values()), read_dataset(data)
     predictors, stored, described = _find_masks(segmenters, dataset, out)
     described |= {"dataset": data.dataset, "models": {name: describe_model(b) for name, b in graders.items()}}
-    quality = find_quality_filter(settings, out)
-    plan = AuditPlan(dataset, settings, specs, [b.segmenter for b in predictors], quality, described, stored)
-    return _run("explain", plan, partial(load_auditor, graders, predictors), resources, out)
+    networks, quality = Models(graders, predictors, settings), find_quality_filter(settings, out)
+    return _run("explain", AuditPlan(dataset, settings, networks, quality, described, stored), resources, out)
 
 
 def score(
     data: DataSettings,
     heatmaps: Path,
-    name: str,
-    span: Span,
+    imported: ImportedMaps,
     segmenters: Sequence[str],
     settings: AuditSettings,
     resources: Resources,
     out: Path,
-) -> dict[str, Any]:
+) -> Summary:
     """As `explain`, for maps made elsewhere."""
     dataset = read_dataset(data)
     files = find_heatmaps(dataset, listed(heatmaps), data.split)
     predictors, stored, described = _find_masks(segmenters, dataset, out)
-    maps = {"files": describe_files(files.values()), "span": span, "classes": []}
-    described |= {"dataset": data.dataset, "models": {name: maps}, "methods": [IMPORTED]}
-    quality = find_quality_filter(settings, out)
-    plan = AuditPlan(
-        dataset, settings, {}, [b.segmenter for b in predictors], quality, described, stored, files
-    )
-    return _run("score", plan, partial(MapScorer, name, span, predictors), resources, out)
+    maps = {"files": describe_files(files.values()), "span": imported.span, "classes": []}
+    described |= {"dataset": data.dataset, "models": {imported.name: maps}, "methods": [IMPORTED]}
+    models, quality = Models(segmenters=predictors), find_quality_filter(settings, out)
+    plan = AuditPlan(dataset, settings, models, quality, described, stored, imported, files)
+    return _run("score", plan, resources, out)
 
 
-def _run(
-    command: str,
-    plan: AuditPlan,
-    make_worker: Callable[[Circumstances, AuditSettings], Worker],
-    resources: Resources,
-    out: Path,
-) -> dict[str, Any]:
+def _run(command: str, plan: AuditPlan, resources: Resources, out: Path) -> Summary:
     for note in plan.dataset.notes:
         print(note, flush=True)
-    with claim_run(out, command, plan.recorded) as run, Tracker.start(out, command, plan.recorded) as tracker:
-        worker = partial(make_worker, plan.circumstances(run), plan.settings)
-        forecast = partial(estimate, plan) if plan.graders else None
-        fill_tables(run, TABLES, plan.assignments, plan.decode, worker, resources, forecast)
-        summary = plan.conclude(run)
+    with start_job(out, command, plan.recorded, plan.assignments, explaining.TABLES, resources) as job:
+        fill_tables(job, plan)
+        summary = conclude(job.run, plan)
         if not (out / "report.html").exists():
-            from fundus_audit.report.audit import write_report
+            from fundus_audit.audit.report.page import write_report
 
-            write_report(run)
-        tracker.metrics(headline_metrics(summary))
-        tracker.artifacts(
+            write_report(job.run)
+        job.tracker.metrics(headline_metrics(summary))
+        job.tracker.artifacts(
             *(out / name for name in ("report.html", "summary.json", "predictions.parquet", "scores.parquet"))
         )
     return summary
+
+
+def fill_tables(job: Job, plan: AuditPlan) -> None:
+    if not job.ledger:
+        return
+    run, records, specs = job.run, plan.dataset.records, plan.models.specs
+    if (
+        not (run.path / "cameras.parquet").exists()
+        or run.settings["photographs"] != plan.recorded["photographs"]
+    ):
+        survey_cameras(run, records if plan.settings.dust else [])
+    annotated = {region for record in records for region in record.masks}
+    work = explaining.Explaining(plan.settings, specs, plan.imported, annotated, read_dust(run))
+    work = replace(work, efforts=run_trial(job, job.ledger, plan, work))
+    job.complete(photograph_stages(work, plan.models, plan.quality))
+
+    # Too few patients for any interval get no checks.
+    checked = plan.settings.checks and len({record.patient for record in records}) >= FEWEST_PATIENTS
+    sample = checking.checkable(run, plan.assignments) if checked else []
+    ledger = Ledger(run.path, sample, checking.TABLES, checking.CHECKED)
+    stages = photograph_stages(checking.Checking(plan.settings, specs), plan.models)._replace(largest_batch=1)
+    while waiting := ledger.waiting()[:_CHECKS_AT_ONCE]:
+        job.say(f"Running the checks on {len(waiting):,} photographs.")
+        job.process(stages, ledger, list(checking.with_kept_results(run, waiting, sample)))
+    job.complete(stages, ledger)
+
+
+def conclude(run: RunFolder, plan: AuditPlan) -> Summary:
+    """Write summary.json, unless the tables have not changed since it was."""
+    if not run.finished:
+        segmenters = [bundle.segmenter for bundle in plan.models.segmenters]
+        overlap = mark_training_overlap(run, plan.models.grader_specs, segmenters)
+        write_json(run.path / "summary.json", summarise(run, overlap, plan.dataset.notes))
+    return read_summary(run)
 
 
 def _find_masks(

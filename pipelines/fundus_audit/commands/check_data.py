@@ -3,7 +3,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt
 
 from fundus_audit.commands.flags import DataFlags
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_models.errors import InputError
 
 
@@ -26,7 +26,7 @@ def check_data(
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot create {out}: {error.strerror}. Choose another --out.") from error
-    from fundus_audit.datasets.checking import check_dataset, count_tables
+    from fundus_audit.check_data import check_dataset, count_tables
 
     seen = check_dataset(dataset, out, tiles)
     usable = sum(inspection.reason is None for inspection in seen)

@@ -1,12 +1,12 @@
 from pathlib import Path
 
 from fundus_audit.commands.flags import DataFlags, MaxFailed, QualityFlags, ResourceFlags
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.models import STARTER_GRADER, find_graders, find_model, find_quality_filter
-from fundus_audit.quality import QualitySettings
-from fundus_audit.resources import Resources
-from fundus_audit.runs.destination import destination
-from fundus_audit.runs.folder import RunFolder
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.destination import destination
+from fundus_audit.engine.folder import RunFolder
+from fundus_audit.engine.model_lookup import STARTER_GRADER, find_graders, find_model, find_quality_filter
+from fundus_audit.engine.quality import QualitySettings
+from fundus_audit.engine.resources import Resources
 from fundus_models.errors import InputError
 
 
@@ -41,20 +41,20 @@ def evaluate(
     if sum(map(bool, (model or also, segmenter, annotator))) > 1:
         raise InputError("Give only one of --model, --segmenter and --annotator.")
     test_sets = [data, *map(_test_set, also)]
-    from fundus_audit.report.findings import graders_as_text, masks_as_text
-    from fundus_audit.runs.streamed import check_failures
+    from fundus_audit.engine.lifecycle import check_failures
+    from fundus_audit.evaluate.printing import graders_as_text, masks_as_text
 
     with destination(out) as (folder, shown):
         if len(model) == 1 and find_model(model[0], folder).spec.kind == "segmenter":
             segmenter = model[0]
         if judged := find_model(segmenter, folder) if segmenter else annotator:
-            from fundus_audit.segmentation.evaluation import evaluate_masks
+            from fundus_audit.evaluate.segmenters import evaluate_masks
 
             if quality != QualitySettings():
                 raise InputError("Masks are evaluated on every photograph. Leave out the quality filter.")
             text = masks_as_text(evaluate_masks(data, judged, resources, folder))
         else:
-            from fundus_audit.grading.evaluation import evaluate_graders
+            from fundus_audit.evaluate.graders import evaluate_graders
 
             graders, keep = (
                 find_graders(model or [STARTER_GRADER], folder),

@@ -1,12 +1,12 @@
 from pathlib import Path
 
-from fundus_audit.audit.settings import AuditSettings
+from fundus_audit.audit.options import AuditSettings
 from fundus_audit.commands.flags import AuditFlags, DataFlags, MaxFailed, ResourceFlags
 from fundus_audit.commands.printing import print_audit
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.models import STARTER_GRADER, STARTER_SEGMENTER
-from fundus_audit.resources import Resources
-from fundus_audit.runs.destination import destination
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.destination import destination
+from fundus_audit.engine.model_lookup import STARTER_GRADER, STARTER_SEGMENTER
+from fundus_audit.engine.resources import Resources
 
 
 def explain(

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from fundus_audit.audit.settings import AuditSettings
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.quality import QualitySettings
-from fundus_audit.resources import Resources
+from fundus_audit.audit.options import AuditSettings
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.quality import QualitySettings
+from fundus_audit.engine.resources import Resources
 
 DataFlags = Annotated[DataSettings, Parameter(name="*", group="Photographs")]
 ResourceFlags = Annotated[Resources, Parameter(name="*", group="Machines")]

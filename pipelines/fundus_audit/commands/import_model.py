@@ -77,7 +77,7 @@ def import_model(
         raise InputError("--timm needs --weights, the checkpoint of your trained model.")
     if (predictions is None) != (data is None):
         raise InputError("--predictions and --data go together: your table, and the photographs in it.")
-    if out.is_file() or (out / "weights.safetensors").exists() > (out / "bundle.json").exists():
+    if out.is_file() or ((out / "weights.safetensors").exists() and not (out / "bundle.json").exists()):
         raise InputError(
             f"Writing a bundle to {out} would overwrite a file that is not one. Choose another --out."
         )
@@ -88,7 +88,7 @@ def import_model(
     except (TypeError, ValueError) as error:
         raise InputError('--timm-options must be JSON, such as {"global_pool": "avg"}.') from error
 
-    from fundus_audit.own_predictions import check_predictions
+    from fundus_audit.evaluate.own_predictions import check_predictions
     from fundus_models.attribution.explainer import find_cam_layer
     from fundus_models.grader import Grader
     from fundus_models.importing import describe_head, from_factory, from_timm
@@ -114,15 +114,10 @@ def import_model(
         cam_layer=layer,
     )
     grader = Grader(spec, network)
-    lines = [
-        f"Head: {meaning.kind}, over {', '.join(meaning.classes)}."
-        + (
-            " If its one output is a logit, add --head binary."
-            if not head and meaning.kind == "regression"
-            else ""
-        ),
-        f"Input: {size} px, crop {crop}, mean {preprocessing.mean}, std {preprocessing.std}.",
-    ]
+    lines = [f"Head: {meaning.kind}, over {', '.join(meaning.classes)}."]
+    if not head and meaning.kind == "regression":
+        lines[0] += " If its one output is a logit, add --head binary."
+    lines.append(f"Input: {size} px, crop {crop}, mean {preprocessing.mean}, std {preprocessing.std}.")
     try:
         cam = find_cam_layer(grader)
         lines.append(f"Grad-CAM layer: {cam.name}, {cam.side} x {cam.side} cells.")

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from fundus_audit.runs.destination import destination
-from fundus_audit.runs.folder import RunFolder
+from fundus_audit.engine.destination import destination
+from fundus_audit.engine.folder import RunFolder
 
 
 def report(run: Path) -> None:
@@ -12,7 +12,7 @@ def report(run: Path) -> None:
     run
         The --out of a finished `explain` or `score`.
     """
-    from fundus_audit.report.audit import write_report
+    from fundus_audit.audit.report.page import write_report
 
     with destination(run) as (folder, shown):
         print(f"Report: {shown}/{write_report(RunFolder(folder)).name}")

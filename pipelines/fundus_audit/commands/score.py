@@ -3,13 +3,13 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from fundus_audit.audit.settings import AuditSettings, ScoringSettings
+from fundus_audit.audit.options import AuditSettings, ScoringSettings
 from fundus_audit.commands.flags import DataFlags, MaxFailed, ResourceFlags
 from fundus_audit.commands.printing import print_audit
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.models import STARTER_SEGMENTER
-from fundus_audit.resources import Resources
-from fundus_audit.runs.destination import destination
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.destination import destination
+from fundus_audit.engine.model_lookup import STARTER_SEGMENTER
+from fundus_audit.engine.resources import Resources
 
 
 def score(
@@ -39,10 +39,10 @@ def score(
     segmenter
         What predicts the regions that have no expert mask: a model, the folder of a `segment` run, or none.
     """
+    from fundus_audit.audit.imported import ImportedMaps
     from fundus_audit.audit.job import score as run
 
     with destination(out) as (folder, shown):
         scoring = AuditSettings(**settings.model_dump())
-        print_audit(
-            run(data, heatmaps, name, span, segmenter, scoring, resources, folder), folder, shown, max_failed
-        )
+        summary = run(data, heatmaps, ImportedMaps(name, span), segmenter, scoring, resources, folder)
+        print_audit(summary, folder, shown, max_failed)

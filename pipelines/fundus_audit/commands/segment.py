@@ -1,11 +1,11 @@
 from pathlib import Path
 
 from fundus_audit.commands.flags import DataFlags, MaxFailed, ResourceFlags
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.models import STARTER_SEGMENTER
-from fundus_audit.resources import Resources
-from fundus_audit.runs.destination import destination
-from fundus_audit.runs.folder import RunFolder
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.destination import destination
+from fundus_audit.engine.folder import RunFolder
+from fundus_audit.engine.model_lookup import STARTER_SEGMENTER
+from fundus_audit.engine.resources import Resources
 from fundus_models.regions import REGIONS
 
 
@@ -29,9 +29,9 @@ def segment(
     export_masks
         Also write OUT/masks/REGION/NAME.png, in each photograph's own pixels.
     """
-    from fundus_audit.report.masks import write_mask_sheet
-    from fundus_audit.runs.streamed import check_failures
-    from fundus_audit.segmentation import job
+    from fundus_audit.engine.lifecycle import check_failures
+    from fundus_audit.segment import job
+    from fundus_audit.segment.sheet import write_mask_sheet
 
     with destination(out) as (folder, shown):
         run = RunFolder(folder)

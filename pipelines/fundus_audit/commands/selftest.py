@@ -3,7 +3,7 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
-from fundus_audit.runs.destination import lasting_path
+from fundus_audit.engine.destination import lasting_path
 
 
 def selftest(*, seed: NonNegativeInt = 0, out: Path = Path("runs/selftest")) -> None:
@@ -18,7 +18,7 @@ def selftest(*, seed: NonNegativeInt = 0, out: Path = Path("runs/selftest")) -> 
     out
         The folder for the models and their reports.
     """
-    from fundus_audit.report.findings import as_text
+    from fundus_audit.audit.report.findings import as_text
     from fundus_audit.selftest import EXPECTED
     from fundus_audit.selftest import selftest as run
 

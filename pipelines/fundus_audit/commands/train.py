@@ -1,10 +1,10 @@
 from pathlib import Path
 
 from fundus_audit.commands.flags import Changes, DataFlags, ResourceFlags
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.resources import Resources
-from fundus_audit.runs.destination import lasting_path
-from fundus_audit.training.recipe import load_recipe
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.destination import lasting_path
+from fundus_audit.engine.resources import Resources
+from fundus_audit.train.recipe import load_recipe
 
 
 def train(
@@ -25,7 +25,7 @@ def train(
         The run's folder. The model is written to OUT/bundle.
     """
     settings = load_recipe(recipe, changes)
-    from fundus_audit.training.job import train as run
+    from fundus_audit.train.job import train as run
 
     out = lasting_path(out)
     for network, measures in run(settings, data, resources, out)["chosen"].items():

@@ -1,11 +1,11 @@
 from pathlib import Path
 
 from fundus_audit.commands.flags import Changes, DataFlags, ResourceFlags
-from fundus_audit.datasets.settings import DataSettings
-from fundus_audit.resources import Resources
-from fundus_audit.runs.destination import lasting_path
-from fundus_audit.sweeps.space import variants
-from fundus_audit.tracking import ui_hint
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.destination import lasting_path
+from fundus_audit.engine.resources import Resources
+from fundus_audit.engine.tracking import ui_hint
+from fundus_audit.train.sweeps.space import variants
 
 
 def tune(
@@ -30,7 +30,7 @@ def tune(
         By default the recipe's own search, or else lambda and the learning rate.
     """
     trials = variants(recipe, changes, search)
-    from fundus_audit.sweeps.job import tune as run
+    from fundus_audit.train.sweeps.job import tune as run
 
     out = lasting_path(out)
     summary = run(trials, data, resources, out)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from fundus_audit.tracking import serve_ui
+from fundus_audit.engine.tracking import serve_ui
 
 
 def ui(runs: Path = Path("runs"), *, port: int = 5000) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from fundus_audit.datasets.files import entries, split_suffix, walk
 from fundus_audit.datasets.labels import IMAGE_HEADERS
-from fundus_audit.datasets.masks import Absent, MaskFile, Points, file_or_absent
+from fundus_audit.datasets.mask_references import Absent, MaskFile, Points, file_or_absent
 from fundus_audit.datasets.names import NameIndex
 from fundus_audit.datasets.record import Dataset, MaskReference
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.tables import plain, read_table
 from fundus_models.errors import InputError, UnusablePhotograph
 from fundus_models.regions import LESIONS, MACULA_RADIUS, MARKABLE

@@ -9,7 +9,7 @@ from pathlib import Path
 from fundus_audit.datasets.record import Dataset, ImageRecord
 from fundus_models.errors import InputError
 from fundus_models.imaging.decode import is_dicom
-from fundus_models.storage import local_file
+from fundus_models.storage import local_file, readable
 
 PHOTOGRAPH_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".ppm", ".gif", ".webp", ".jp2"),
@@ -113,6 +113,7 @@ def photograph_record(
     image_id: str, path: str, stem: str, dataset: str = "", split: str | None = None
 ) -> ImageRecord:
     """A stem such as `12_left` gives the patient and the eye. Otherwise each is a patient of its own."""
+    image_id, stem = readable(image_id), readable(stem)
     if not (named := _EYE_NAME.fullmatch(stem)):
         return ImageRecord(image_id, path, image_id, None, split)
     # Without the folders, so that a patient with an eye in each of two splits is seen to be one.

@@ -8,7 +8,7 @@ from typing import Any
 from fundus_audit.datasets.files import find
 from fundus_audit.datasets.names import NameIndex
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.tables import Row, plain, read_table
 from fundus_models.errors import InputError
 

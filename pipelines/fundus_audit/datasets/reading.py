@@ -23,7 +23,7 @@ from fundus_audit.datasets.layouts import (
 )
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.remote import listed
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.splits import attach_splits, hold_out_patients, shared_patients, shuffle_key
 from fundus_audit.datasets.tables import plain
 from fundus_models.errors import InputError

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
 
 from fundus_models.imaging.geometry import Circle
+from fundus_models.storage import readable
 
 
 class MaskReference(Protocol):
@@ -48,10 +48,10 @@ class Dataset:
 
     def note(self, subject: str, names: Collection[str]) -> None:
         """Report `names`, if there are any, with their count and the first few."""
-        if names:
+        if names := [readable(name) for name in names]:
             self.findings += [(subject, name) for name in names]
             more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-            self.notes.append(f"{subject} ({len(names):,}): {', '.join(islice(names, 5))}{more}.")
+            self.notes.append(f"{subject} ({len(names):,}): {', '.join(names[:5])}{more}.")
 
     def annotate(self, masks: Callable[[str], Mapping[str, MaskReference]]) -> None:
         """Give each photograph the masks that go with its lower-case stem."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from fundus_audit.engine.tracking import Tracker
 from fundus_audit.study.agreement import inter_grader_dice
 from fundus_audit.study.design import ARMS
 from fundus_audit.study.marginal_means import analyse_gradings
@@ -15,7 +16,6 @@ from fundus_audit.study.outside_tables import read_gradings, read_marks
 from fundus_audit.study.report import write_report
 from fundus_audit.study.results import Results, read_results
 from fundus_audit.study.review import highlight_counts, kappa_with_automatic
-from fundus_audit.tracking import Tracker
 from fundus_models.errors import InputError
 
 

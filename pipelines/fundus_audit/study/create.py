@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fundus_audit.report.overlay import heat_overlay
-from fundus_audit.runs.folder import RunFolder
-from fundus_audit.runs.heatmaps import read_heatmaps
+from fundus_audit.engine.folder import RunFolder
+from fundus_audit.engine.stored_heatmaps import read_heatmaps
+from fundus_audit.pages.overlay import heat_overlay
 from fundus_audit.study.cases import draw_cases, order_trials, pose_question
 from fundus_audit.study.database import picture_path, write_database
 from fundus_audit.study.design import MOST_BOXES, STRUCTURES, StudyDesign

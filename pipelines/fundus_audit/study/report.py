@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fundus_audit.report.pages import chart_uri, write_page
+from fundus_audit.pages.shell import chart_uri, write_page
 from fundus_audit.study.design import STRUCTURES
 
 _AXES = {"accuracy": "Accuracy", "time": "Decision time (s)"}
@@ -51,4 +51,4 @@ def arms_figure(grading: dict[str, Any]) -> Figure:
 
 def write_report(summary: dict[str, Any], path: Path) -> None:
     chart = chart_uri(arms_figure(summary["grading"])) if "grading" in summary else None
-    write_page("study.html", path, **summary, chart=chart, structures=STRUCTURES)
+    write_page(__package__, "study.html", path, **summary, chart=chart, structures=STRUCTURES)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fundus_audit.spreadsheets import write_csv
+from fundus_audit.pages.spreadsheets import write_csv
 from fundus_audit.study.agreement import FRAME, POSITION, consensus
 from fundus_audit.study.database import Study, read_geometry
 from fundus_audit.study.design import ANNOTATION, ARMS, MARKED_REGIONS, REVIEW, STRUCTURES

@@ -10,9 +10,9 @@ import numpy as np
 from fundus_audit.datasets.annotations import attach_mask_files
 from fundus_audit.datasets.files import entries, find, photographs_in, pictures, require
 from fundus_audit.datasets.labels import attach_labels
-from fundus_audit.datasets.masks import Absent, Consensus, Polygon
+from fundus_audit.datasets.mask_references import Absent, Consensus, Polygon
 from fundus_audit.datasets.record import Dataset, MaskReference
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.tables import read_list
 from fundus_models.errors import InputError
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from fundus_audit.datasets.annotations import attach_mask_files
 from fundus_audit.datasets.files import find, photographs_in, pictures, require
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_models.errors import InputError
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fundus_audit.datasets.files import find, photographs_in, require
-from fundus_audit.datasets.masks import Absent, MaskFile
+from fundus_audit.datasets.mask_references import Absent, MaskFile
 from fundus_audit.datasets.record import Dataset, ImageRecord
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 
 
 def read_e_ophtha(root: Path, settings: DataSettings) -> Dataset:

@@ -5,7 +5,7 @@ from pathlib import Path
 from fundus_audit.datasets.files import find, photographs_in, require
 from fundus_audit.datasets.labels import attach_label_file, attach_labels
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.tables import read_table
 
 _LABELS = {"train": ("trainlabels*.csv",), "test": ("*solution*.csv", "testlabels*.csv")}

@@ -6,7 +6,7 @@ from fundus_audit.datasets.annotations import attach_mask_files
 from fundus_audit.datasets.files import find, photographs_in, pictures, require
 from fundus_audit.datasets.labels import attach_labels
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.tables import read_list
 
 _FOLDERS = {

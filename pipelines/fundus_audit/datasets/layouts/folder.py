@@ -10,7 +10,7 @@ from fundus_audit.datasets.labels import (
     split_name,
 )
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 
 _SPLITS = ("train", "validation", "test")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from fundus_audit.datasets.annotations import attach_foveae
 from fundus_audit.datasets.files import find, photographs_in, pictures, require
 from fundus_audit.datasets.labels import attach_label_file
-from fundus_audit.datasets.masks import MaskFile, file_or_absent
+from fundus_audit.datasets.mask_references import MaskFile, file_or_absent
 from fundus_audit.datasets.record import Dataset, MaskReference
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 
 _SPLITS = {"train": "training", "test": "testing"}
 _SIZE = (4288, 2848)

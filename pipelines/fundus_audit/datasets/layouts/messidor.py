@@ -5,7 +5,7 @@ from pathlib import Path
 from fundus_audit.datasets.files import find, photographs_in
 from fundus_audit.datasets.labels import attach_label_file
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 
 
 def read_messidor(root: Path, settings: DataSettings) -> Dataset:

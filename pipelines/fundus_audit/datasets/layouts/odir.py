@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fundus_audit.datasets.files import photographs_in, require
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.tables import read_table
 
 CLASSES = "NDGCAHMO"

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from fundus_audit.datasets.annotations import attach_foveae
 from fundus_audit.datasets.files import entries, find, photographs_in, require, walk
-from fundus_audit.datasets.masks import MaskFile
+from fundus_audit.datasets.mask_references import MaskFile
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 
 _SPLITS = {
     "train": ("training", "fovea_location.xlsx"),

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from fundus_audit.datasets.files import entries, photographs_in, pictures, require
 from fundus_audit.datasets.labels import attach_labels, read_labels
-from fundus_audit.datasets.masks import file_or_absent
+from fundus_audit.datasets.mask_references import file_or_absent
 from fundus_audit.datasets.record import Dataset, MaskReference
-from fundus_audit.datasets.settings import DataSettings
+from fundus_audit.datasets.selection import DataSettings
 
 _FILES = {
     "MA": "microaneurysm",

@@ -1,0 +1,72 @@
+"""What a grader is given, and what it gives back. Nothing here imports torch, so CPU tasks start quickly."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fundus_models.attribution.heatmap import Heatmap
+from fundus_models.imaging.geometry import Geometry
+from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.imaging.preprocessing import Preprocessing
+from fundus_models.imaging.presegmentation import PAINT
+from fundus_models.segmentation import SegmenterFrame, segmenter_frames
+from fundus_models.specs import SegmenterSpec
+
+Precision = Literal["float16", "bfloat16", "tf32", "float32"]
+"""Fastest first."""
+
+
+class GraderInput(NamedTuple):
+    geometry: Geometry
+    frame: np.ndarray
+    """uint8 (size, size, 3), before any lesion is painted on it."""
+    to_paint: Sequence[SegmenterFrame]
+    """For the grader's presegmenter, if it has one."""
+
+
+def grader_input(
+    preprocessing: Preprocessing, presegmenter: SegmenterSpec | None, file: PhotographFile
+) -> GraderInput:
+    photograph = file.decoded_for(preprocessing.size)
+    to_paint = segmenter_frames([presegmenter], file, PAINT) if presegmenter else []
+    return GraderInput(preprocessing.geometry(photograph), preprocessing.frame(photograph), to_paint)
+
+
+class Edit(NamedTuple):
+    """A change to a grader's frame: the boolean (size, size) `place` takes the uint8 (n, 3) `pixels`."""
+
+    place: np.ndarray
+    pixels: np.ndarray
+
+    def applied_to(self, frame: np.ndarray) -> np.ndarray:
+        edited = frame.copy()
+        edited[self.place] = self.pixels
+        return edited
+
+
+class Effort(NamedTuple):
+    """How Integrated Gradients is computed. By default, with every step and in float32."""
+
+    weights: tuple[float, ...] | None = None
+    """One for each step, in place of Gauss-Legendre's. A step that weighs nothing is not taken."""
+    precision: Precision = "float32"
+    keep_steps: bool = False
+    """Also give each step's own map, from which any other weights can be tried."""
+    try_precisions: bool = False
+    """Give those in each faster precision of the device as well."""
+
+
+class Prediction(NamedTuple):
+    outputs: np.ndarray
+    """The network's own, float32 (outputs,)."""
+    probabilities: np.ndarray
+    predicted: int
+    disease_score: float
+
+
+class Explanation(NamedTuple):
+    prediction: Prediction
+    heatmaps: Mapping[str, Heatmap]
+    step_maps: Mapping[Precision, np.ndarray]
+    """float32 (steps, size, size) in the grader's frame, if `Effort.keep_steps`."""

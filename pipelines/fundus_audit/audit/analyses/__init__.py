@@ -1,0 +1,1 @@
+"""One file for each analysis: its table, a photograph's rows, and the cohort's summary."""

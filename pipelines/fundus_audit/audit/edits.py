@@ -1,0 +1,14 @@
+"""The edited copies of one frame that the checks want scored."""
+
+import numpy as np
+
+from fundus_models.exchange import Edit
+
+
+class EditList(list[Edit]):
+    UNCHANGED = 0
+
+    def add(self, place: np.ndarray, fill: np.ndarray) -> int:
+        """Take the boolean `place` from the frame `fill`. Returns the copy's position among the scores."""
+        self.append(Edit(place, fill[place]))
+        return len(self)

@@ -1,0 +1,1 @@
+"""An audit's summary as a page, as text and as tables."""

@@ -1,0 +1,115 @@
+"""An audit's summary in plain sentences, for the terminal and the top of the report."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fundus_audit.audit.analyses.attribution import RegionSummary
+from fundus_audit.audit.analyses.controls import CONTROLS
+from fundus_audit.audit.analyses.convergence import DECIDING_REGIONS
+from fundus_audit.audit.summary import Summary
+from fundus_audit.measures.lift import MeasureLift
+from fundus_audit.measures.names import IMPORTED, method_title, region_title
+from fundus_audit.pages.numbers import figure, with_interval
+
+HEADLINE_REGIONS = ("lesions", "OD", "MC", "vessels", "rim", "dust", "outside")
+NOTABLE_ERROR = 0.02  # of a lift
+
+VERDICTS = {
+    "lesions": "relies on lesions, and not on the disc, the rim or any dust found",
+    "shortcut": "relies on something that is not the disease",
+    "cannot tell": "is neither cleared nor flagged by these photographs",
+}
+
+
+def by_map(summary: Summary) -> dict[tuple[str, str], list[RegionSummary]]:
+    """The summary's region rows by model and method title, with the headline regions first."""
+    groups = defaultdict(list)
+    for row in sorted(
+        summary["regions"], key=lambda row: (*HEADLINE_REGIONS, row["region"]).index(row["region"])
+    ):
+        groups[row["model"], method_title(row["method"])].append(row)
+    return groups
+
+
+def headlines(rows: list[RegionSummary]) -> list[tuple[str, MeasureLift]]:
+    """The title and attribution share of each headline region that has one."""
+    scored = [row for row in rows if row["region"] in HEADLINE_REGIONS and row["measures"]]
+    return [(region_title(row), row["measures"]["attribution_share"]) for row in scored]
+
+
+def cautions(summary: Summary) -> list[str]:
+    """What the reader must know before trusting the figures."""
+    said, total = [], summary["photographs"]["ok"]
+    for model, count in summary["in_training"].items():
+        if count is None:
+            said.append(f"{model} does not record its training photographs, so overlap with them is unknown.")
+        elif count:
+            said.append(f"{count:,} of the {total:,} photographs were used to train or choose {model}.")
+    for (model, method), rows in by_map(summary).items():
+        rim = next(row for row in rows if row["region"] == "rim")
+        if blank := rim["statuses"].get("blank_map"):
+            said.append(f"{blank:,} {method} maps of {model} have no positive evidence, and are not scored.")
+    said += _convergence_cautions(summary)
+    if failed := summary["failed_checks"]:
+        said.append(f"The checks failed on {len(failed):,} photographs ({failed[0]}).")
+    for row in summary["regions"]:
+        share = row["measures"].get("attribution_share")
+        if (
+            (row["method"], row["region"]) == (IMPORTED, "lesions")
+            and share
+            and share["verdict"] == "below chance"
+        ):
+            said.append("The maps avoid the lesions. Check their polarity: high values must mean evidence.")
+    for pair in summary["controls"]:
+        if pair["control"] in ("other_patient", "random_weights") and pair["verdict"] != "above chance":
+            said.append(
+                f"On {pair['mask_source']} lesions, {method_title(pair['method'])} of {pair['model']} does not "
+                f"clearly beat {CONTROLS[pair['control']]}."
+            )
+    if any(row["mask_source"] == "predicted" for row in summary["regions"]):
+        said.append("Scores on predicted masks measure agreement with a segmenter, not with an expert.")
+    return said
+
+
+def _convergence_cautions(summary: Summary) -> Iterator[str]:
+    for model in summary["settings"]["models"]:
+        own = [r for r in summary["convergence"] if r["model"] == model and r["region"] in DECIDING_REGIONS]
+        errors = [abs(row["error"]["value"] or 0) for row in own]
+        if max(errors, default=0) > NOTABLE_ERROR:
+            worst = own[errors.index(max(errors))]
+            yield (
+                f"With {worst['tried_steps']} of its {worst['full_steps']} steps, the Integrated "
+                f"Gradients lift of {model} on {region_title(worst)} moves by {max(errors):.0%}, so it may "
+                "be off by about that much. More --ig-steps would narrow that."
+            )
+
+
+def as_text(summary: Summary) -> str:
+    lines = [
+        f"Audited {summary['photographs']['ok']:,} photographs. Lift is attribution over area; 1 is chance."
+    ]
+    for model, figures in summary["grading"].items():
+        if figures:
+            lines.append(
+                f"{model}: accuracy {with_interval(figures['accuracy'])}, QWK {with_interval(figures['qwk'])}"
+            )
+    for (model, method), rows in by_map(summary).items():
+        lines.append(f"\n{f'{model}, {method}':<44}{'share':>7}{'area':>7}  lift [95% interval]")
+        for title, share in headlines(rows):
+            lift = with_interval(share["lift"])
+            lines.append(
+                f"  {title:<42}{share['mean']:>7.1%}{share['chance']:>7.1%}  {lift:<20} {share['verdict']}"
+            )
+    for model, verdict in summary["verdicts"].items():
+        if changes := [row for row in summary["reliance"] if row["model"] == model]:
+            lines.append(f"\n{f'{model}, on removing':<44}  effect beyond the controls, in SDs of its score")
+            lines += [
+                f"  {region_title(r):<44}{with_interval(r['effect']):<24} {r['verdict']}" for r in changes
+            ]
+            lines.append(f"Verdict: {model} {VERDICTS[verdict]}.")
+    for row in summary["localisation"]:
+        precision, chance = with_interval(row["precision"]), figure(row["precision_chance"]["value"])
+        lines.append(
+            f"\n{row['model']}: box precision on {row['mask_source']} lesions {precision}, chance {chance}."
+        )
+    return "\n".join([*lines, "", *cautions(summary)]).rstrip()

@@ -1,0 +1,78 @@
+"""The infer stage of every job on photographs: batched networks, and nothing else."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fundus_audit.engine.requests import Answer, EditScores, Request
+from fundus_models.attribution.explainer import Explainer
+from fundus_models.attribution.methods import AttributionSettings
+from fundus_models.bundle import ModelBundle
+from fundus_models.exchange import Edit
+from fundus_models.grader import Grader, painted_frames
+from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.networks import heads
+from fundus_models.networks.randomised import EXAMPLE_PHOTOGRAPH, randomised
+from fundus_models.segmenter import Segmenter
+
+
+class Networks:
+    """Use one from one thread at a time."""
+
+    def __init__(
+        self,
+        graders: Mapping[str, ModelBundle | Grader],
+        segmenters: Sequence[ModelBundle],
+        settings: AttributionSettings,
+        device: str,
+    ) -> None:
+        self.device = device
+        self.segmenters = [Segmenter.load(bundle, device).folded() for bundle in segmenters]
+        self.explainers: dict[str, Explainer] = {}
+        self._randomised: dict[str, Explainer] = {}
+        for model, given in graders.items():
+            grader = Grader.load(given, device) if isinstance(given, ModelBundle) else given
+            grader.network.to(device)
+            own = settings.model_copy(update={"methods": settings.methods_for(grader.spec)})
+            self.explainers[model] = Explainer(grader, own)
+
+    def __call__(self, requests: Sequence[Request]) -> list[Answer]:
+        answers = [Answer(self.device, {}, {}, {}) for _ in requests]
+        probabilities = any(request.probabilities for request in requests)
+        for number, segmenter in enumerate(self.segmenters):
+            frames = [[each for each in r.to_segment if each.segmenter == number] for r in requests]
+            for answer, regions in zip(answers, segmenter.predict(frames, probabilities), strict=True):
+                answer.regions.update(regions)
+        # Photographs that want the same of one model share its batches.
+        alike = defaultdict(list)
+        for request, answer in zip(requests, answers, strict=True):
+            for model, asked in request.graders.items():
+                alike[model, asked.methods, asked.effort, asked.randomised].append((request, answer))
+        for (model, methods, effort, shuffled), group in alike.items():
+            explainer = self._with_shuffled_weights(model) if shuffled else self.explainers[model]
+            inputs = [request.graders[model].input for request, _ in group]
+            painted = painted_frames(inputs, explainer.grader.presegmenter)
+            explanations = explainer.explain(painted, [r.image_id for r, _ in group], methods, effort)
+            for (request, answer), frame, explanation in zip(group, painted, explanations, strict=True):
+                answer.explanations[model] = explanation
+                if edits := request.graders[model].edits:
+                    answer.edit_scores[model] = self._score_edits(model, frame, edits)
+        return answers
+
+    def _score_edits(self, model: str, frame: np.ndarray, edits: Sequence[Edit]) -> EditScores:
+        explainer = self.explainers[model]
+        head = explainer.grader.spec.head
+        outputs = explainer.outputs(np.stack([frame, *(edit.applied_to(frame) for edit in edits)])).cpu()
+        predicted = heads.predicted_class(head, outputs[:1]).expand(len(outputs))
+        scores = heads.disease_score(head, outputs), heads.class_score(head, outputs, predicted)
+        return EditScores(*(each.double().numpy() for each in scores))
+
+    def _with_shuffled_weights(self, model: str) -> Explainer:
+        if model not in self._randomised:
+            grader, settings = self.explainers[model].grader, self.explainers[model].settings
+            inputs = grader.inputs(grader.frame(PhotographFile(EXAMPLE_PHOTOGRAPH))[None])
+            network = randomised(grader.network, inputs, settings.seed)
+            self._randomised[model] = Explainer(replace(grader, network=network), settings)
+        return self._randomised[model]

@@ -1,0 +1,67 @@
+"""Result tables. Their columns are declared, so that one of nulls keeps its type and a misspelling shows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from fundus_models.imaging.geometry import Box, Circle, Geometry
+
+TEXT, INTEGER, NUMBER, FLAG = pa.string(), pa.int32(), pa.float64(), pa.bool_()
+NUMBERS, BYTES = pa.list_(NUMBER), pa.binary()
+EXTENT = dict.fromkeys(Box._fields, NUMBER)
+
+
+class Table:
+    """NAME.parquet in a run folder. Large rows, which are read a few at a time, want a small `row_group`."""
+
+    def __init__(self, name: str, row_group: int = 65536, **columns: pa.DataType) -> None:
+        self.name, self.file, self.row_group = name, f"{name}.parquet", row_group
+        self.columns = {"image_id": TEXT} | columns
+        self.schema = pa.schema(self.columns)
+
+
+IMAGES = Table(
+    "images",
+    **dict.fromkeys(("path", "status", "reason", "patient", "eye", "split"), TEXT),
+    grade=INTEGER,
+    labels=pa.map_(TEXT, INTEGER),
+    **dict.fromkeys(("width", "height"), INTEGER),
+    **dict.fromkeys(("circle_x", "circle_y", "circle_radius", "quality"), NUMBER),
+    **dict.fromkeys(("fingerprint", "stamp"), TEXT),
+    **dict.fromkeys(("kept", "sampled"), FLAG),
+)
+
+
+class Rows:
+    """One photograph's rows of several tables. A column that a row leaves out, or gives as NaN, is null."""
+
+    def __init__(self, image_id: str) -> None:
+        self.image_id = image_id
+        self._rows: dict[Table, list[dict[str, Any]]] = defaultdict(list)
+
+    def add(self, table: Table, rows: Iterable[Mapping[str, Any]], **shared: Any) -> None:
+        for row in rows:
+            whole = {"image_id": self.image_id, **shared, **row}
+            if unknown := whole.keys() - table.columns.keys():
+                raise KeyError(f"{table.file} has no column {min(unknown)!r}")
+            self._rows[table].append(whole)
+
+    def tables(self) -> dict[str, pa.Table]:
+        """By file name."""
+        return {table.file: _as_arrow(table, rows) for table, rows in self._rows.items()}
+
+
+def _as_arrow(table: Table, rows: list[dict[str, Any]]) -> pa.Table:
+    columns = [
+        pa.array([row.get(name) for row in rows], kind, from_pandas=True)
+        for name, kind in table.columns.items()
+    ]
+    return pa.Table.from_arrays(columns, schema=table.schema)
+
+
+def frame_of(image: Mapping[str, Any], size: int) -> Geometry:
+    """The square around the retina of a row of images.parquet."""
+    circle = Circle(image["circle_x"], image["circle_y"], image["circle_radius"])
+    return Geometry.square((int(image["width"]), int(image["height"])), circle, size)

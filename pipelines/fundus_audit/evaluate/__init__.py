@@ -1,0 +1,1 @@
+"""Judge graders against labels, and segmenters against experts."""

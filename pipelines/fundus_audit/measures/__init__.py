@@ -1,0 +1,1 @@
+"""Regions, one photograph's scores, and intervals over a cohort."""

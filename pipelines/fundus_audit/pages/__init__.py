@@ -1,0 +1,1 @@
+"""What every report shares: the page shell, numbers, charts and overlays."""

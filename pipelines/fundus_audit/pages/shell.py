@@ -1,0 +1,70 @@
+"""Render a page as one file that opens offline. Every value written into it is escaped."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from PIL import Image
+
+from fundus_audit.files import written_whole
+from fundus_audit.measures.bootstrap import Estimate
+from fundus_audit.measures.names import method_title, region_title
+from fundus_audit.pages.numbers import figure, with_interval
+from fundus_models.regions import REGIONS
+
+
+def write_page(package: str, template: str, path: Path, **values: Any) -> Path:
+    """`template` is in the `templates` folder of `package`, and may extend page.html."""
+    loader = ChoiceLoader([PackageLoader(package), PackageLoader("fundus_audit.pages")])
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    pages.filters |= {
+        "figure": figure,
+        "with_interval": with_interval,
+        "region_title": region_title,
+        "percent": _percent,
+        "fixed": lambda value, digits: "n/a" if value is None else f"{value:.{digits}f}",
+        "stacked": _stacked,
+        "method_title": method_title,
+    }
+    with written_whole(path) as partial:
+        partial.write_text(pages.get_template(template).render(values, REGIONS=REGIONS), "utf-8")
+    return path
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def picture_uri(pixels: np.ndarray, quality: int = 82) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality, subsampling=0)
+    return data_uri(file.getvalue(), "image/jpeg")
+
+
+def chart_svg(chart: Figure) -> bytes:
+    for text in chart.findobj(Text):
+        text.set_parse_math(False)  # A name with dollar signs stays a name.
+    file = io.BytesIO()
+    with rc_context({"svg.hashsalt": "fundus-audit"}):
+        chart.savefig(file, format="svg", metadata={"Date": None})
+    return file.getvalue()
+
+
+def chart_uri(chart: Figure) -> str:
+    return data_uri(chart_svg(chart), "image/svg+xml")
+
+
+def _stacked(estimate: Estimate) -> Markup:
+    value, _, interval = with_interval(estimate).partition(" ")
+    return Markup("{}<br><small>{}</small>").format(value, interval)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.01 or not share else f"{share:.2%}"

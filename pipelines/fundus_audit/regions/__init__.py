@@ -1,1 +1,0 @@
-"""The regions that heatmaps are scored against."""

@@ -1,1 +1,0 @@
-"""Run folders: resuming, and the result tables."""

@@ -1,0 +1,1 @@
+"""Predict and store masks for a cohort."""

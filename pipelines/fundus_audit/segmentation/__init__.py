@@ -1,1 +1,0 @@
-"""Predict masks for a cohort, and judge a segmenter against experts."""

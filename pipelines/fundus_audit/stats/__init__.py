@@ -1,1 +1,0 @@
-"""Intervals, contrasts and verdicts."""

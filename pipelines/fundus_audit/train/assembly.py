@@ -1,0 +1,81 @@
+"""Between a recipe and its networks: the weights to start from, and the bundle at the end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
+
+from fundus_audit.train.cohort import Cohort
+from fundus_audit.train.recipe import GraderRecipe, PartRecipe, Recipe
+from fundus_models.bundle import ModelBundle
+from fundus_models.errors import InputError
+from fundus_models.grader import Grader
+from fundus_models.networks.graders import build_grader
+from fundus_models.networks.weights import dump_weights
+from fundus_models.segmenter import Segmenter
+from fundus_models.specs import GraderSpec, Head, SegmenterPart, SegmenterSpec
+from fundus_models.training.grading import GradingTask
+from fundus_models.training.hyperparameters import GraderTraining, SegmenterTraining
+from fundus_models.training.loop import Task
+from fundus_models.training.segmenting import SegmentingTask
+
+
+def make_task(recipe: GraderRecipe | PartRecipe, cohort: Cohort | None = None) -> Task:
+    """Without a cohort, the task can only build its network."""
+    training = cohort.examples(cohort.training, recipe) if cohort else []
+    validation = cohort.examples(cohort.validation, recipe) if cohort else []
+    if isinstance(recipe, GraderRecipe):
+        return GradingTask(GraderTraining(**_shared_fields(recipe, GraderTraining)), training, validation)
+    return SegmentingTask(
+        SegmenterTraining(**_shared_fields(recipe, SegmenterTraining)), training, validation
+    )
+
+
+def starting_weights(recipe: GraderRecipe | PartRecipe) -> bytes:
+    """Built once by the driver, so that a bad network stops the job early and workers download nothing."""
+    torch.manual_seed(recipe.seed)
+    try:
+        return dump_weights(make_task(recipe).build(recipe.pretrained))
+    except LocalEntryNotFoundError as error:
+        raise InputError(
+            "The backbone's pretrained weights could not be downloaded. Give a local file with "
+            "--set pretrained=FILE, or train from random weights with --set pretrained=false."
+        ) from error
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"The recipe's network cannot be built: {error}") from error
+
+
+def assemble_bundle(
+    recipe: Recipe,
+    best: Sequence[dict[str, Any]],
+    fingerprints: Sequence[str],
+    presegmenter: ModelBundle | None,
+) -> ModelBundle:
+    """`best` holds each network's chosen epoch, as the training loop returns it."""
+    painter = Segmenter.load(presegmenter) if presegmenter else None
+    seen = tuple(dict.fromkeys([*fingerprints, *(painter.spec.training_photographs if painter else ())]))
+    if settings := recipe.grader:
+        spec = GraderSpec(
+            name=recipe.name,
+            training_photographs=seen,
+            network=settings.network,
+            head=Head(**settings.head.model_dump() | best[0]["fitted"]),
+            preprocessing=settings.preprocessing,
+            presegmenter=painter.spec if painter else None,
+        )
+        network = build_grader(spec.network, spec.head.outputs)
+        network.load_state_dict(best[0]["weights"])
+        return Grader(spec, network, painter).bundle(recipe.half_precision)
+    parts = tuple(
+        SegmenterPart(**_shared_fields(part, SegmenterPart) | epoch["fitted"])
+        for part, epoch in zip(recipe.segmenter, best, strict=True)
+    )
+    segmenter = Segmenter.untrained(SegmenterSpec(name=recipe.name, training_photographs=seen, parts=parts))
+    for network, epoch in zip(segmenter.networks, best, strict=True):
+        network.load_state_dict(epoch["weights"])
+    return segmenter.bundle(recipe.half_precision)
+
+
+def _shared_fields(recipe: GraderRecipe | PartRecipe, other: Any) -> dict[str, Any]:
+    return {name: getattr(recipe, name) for name in other.model_fields}

@@ -1,0 +1,88 @@
+"""The training job: prepare the photographs, train each network, and save the bundle."""
+
+import shutil
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.cluster.capacity import plan_workers
+from fundus_audit.engine.cluster.session import ray_session
+from fundus_audit.engine.cluster.training import train_on_cluster
+from fundus_audit.engine.folder import claim_run
+from fundus_audit.engine.resources import Resources, WorkerPlan
+from fundus_audit.engine.tracking import Tracker
+from fundus_audit.files import flatten, write_json
+from fundus_audit.train.assembly import assemble_bundle, make_task, starting_weights
+from fundus_audit.train.cohort import Candidates, Cohort
+from fundus_audit.train.preparation import Preparation
+from fundus_audit.train.recipe import Recipe
+from fundus_models.bundle import ModelBundle
+from fundus_models.errors import InputError
+
+
+def train(recipe: Recipe, data: DataSettings, resources: Resources, out: Path) -> dict[str, Any]:
+    """Train into `out`, resuming if it holds part of the same run. Returns the validation measures."""
+    preparations = [Preparation(Candidates.gather(network, data), out) for network in recipe.networks]
+    settings = describe_recipe(recipe) | {"photographs": [each.describe() for each in preparations]}
+    starts = [starting_weights(network) for network in recipe.networks]
+    with claim_run(out, "train", settings) as run, Tracker.start(out, "train", settings) as tracker:
+        if not run.finished:
+            with ray_session():
+                plan = plan_workers(resources, training=True)
+                check_batches(recipe, plan)
+                best, cohorts = [], []
+                for name, preparation, start in zip(recipe.network_names, preparations, starts, strict=True):
+                    cohorts.append(cohort := preparation.run(resources, out / "frames" / name))
+                    on_epoch = partial(log_epoch, tracker, f"{name}/" if len(starts) > 1 else "")
+                    task = make_task(cohort.recipe, cohort)
+                    best.append(train_on_cluster(task, start, plan, out / "checkpoints" / name, on_epoch))
+            save_model(recipe, cohorts, best, preparations[0].presegmenter, out)
+        remove_scratch(out)
+        tracker.metrics(flatten(run.summary["chosen"], "chosen/"))
+        tracker.artifacts(out / "bundle", out / "summary.json")
+        return run.summary
+
+
+def describe_recipe(recipe: Recipe) -> dict[str, Any]:
+    return recipe.model_dump(mode="json", exclude_defaults=True, exclude={"search"})
+
+
+def check_batches(recipe: Recipe, plan: WorkerPlan) -> None:
+    if uneven := [n.schedule.batch_size for n in recipe.networks if n.schedule.batch_size % plan.workers]:
+        raise InputError(
+            f"{plan.workers} workers cannot share a batch of {uneven[0]} equally. "
+            "Change --workers, or --set schedule.batch_size."
+        )
+
+
+def save_model(
+    recipe: Recipe,
+    cohorts: Sequence[Cohort],
+    best: Sequence[dict[str, Any]],
+    presegmenter: ModelBundle | None,
+    out: Path,
+) -> None:
+    """Write the bundle, what each photograph was used for, and last of all summary.json."""
+    names = recipe.network_names
+    fingerprints = [each for cohort in cohorts for each in cohort.fingerprints]
+    assemble_bundle(recipe, best, fingerprints, presegmenter).write(out / "bundle")
+    uses = pd.concat(cohort.table().assign(network=name) for name, cohort in zip(names, cohorts, strict=True))
+    uses.to_parquet(out / "images.parquet", index=False)
+    chosen = [pd.Series(epoch["measures"]).dropna().to_dict() for epoch in best]
+    summary = {"recipe": recipe.model_dump(mode="json"), "chosen": dict(zip(names, chosen, strict=True))}
+    write_json(out / "summary.json", summary)
+
+
+def remove_scratch(out: Path) -> None:
+    """These hold copies of the photographs, and are of no use once the bundle is written."""
+    for scratch in ("frames", "checkpoints"):
+        shutil.rmtree(out / scratch, ignore_errors=True)
+
+
+def log_epoch(tracker: Tracker, prefix: str, measures: dict[str, float]) -> None:
+    print(prefix + ", ".join(f"{name} {value:.4g}" for name, value in sorted(measures.items())), flush=True)
+    tracker.metrics(flatten(measures, prefix), step=int(measures["epoch"]))

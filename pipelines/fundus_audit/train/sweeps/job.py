@@ -1,0 +1,114 @@
+"""The tune job: train every variant of a recipe, choose one, and register it."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.cluster.capacity import plan_workers
+from fundus_audit.engine.cluster.session import ray_session
+from fundus_audit.engine.cluster.trials import run_trials
+from fundus_audit.engine.folder import claim_run
+from fundus_audit.engine.resources import Resources
+from fundus_audit.engine.tracking import Tracker
+from fundus_audit.files import flatten, write_json
+from fundus_audit.pages.spreadsheets import write_csv
+from fundus_audit.train.assembly import starting_weights
+from fundus_audit.train.cohort import Candidates
+from fundus_audit.train.job import check_batches, describe_recipe, remove_scratch
+from fundus_audit.train.preparation import Preparation
+from fundus_audit.train.recipe import Selection
+from fundus_audit.train.sweeps.choice import choose, sweep_chart
+from fundus_audit.train.sweeps.space import Variant
+from fundus_audit.train.sweeps.trial import Trial, read_record
+
+# Trials that agree on these share one set of decoded photographs.
+_COHORT = {*Selection.model_fields, "preprocessing", "head", "regions", "presegmenter", "seed"}
+
+
+def tune(variants: Sequence[Variant], data: DataSettings, resources: Resources, out: Path) -> dict[str, Any]:
+    """Sweep into `out`, resuming if it holds part of the same sweep. Returns the summary."""
+    base = variants[0].recipe
+    preparations = {
+        key: Preparation(Candidates.gather(variant.recipe.networks[0], data), out)
+        for key, variant in {_cohort_key(variant): variant for variant in variants}.items()
+    }
+    settings = describe_recipe(base) | {
+        "trials": [json.dumps(variant.values) for variant in variants],
+        "search": base.search.model_dump(exclude={"space"}),
+        "photographs": [each.describe() for each in preparations.values()],
+    }
+    starts = [starting_weights(variant.recipe.networks[0]) for variant in variants]
+    with claim_run(out, "tune", settings) as run, Tracker.start(out, "tune", settings) as tracker:
+        if not run.finished:
+            with ray_session():
+                _sweep(variants, starts, preparations, resources, out, tracker)
+            _conclude(variants, out)
+        for folder in (out, *(out / "trials").iterdir()):
+            remove_scratch(folder)
+        summary = run.summary
+        tracker.metrics(flatten(summary["chosen"], "chosen/"))
+        tracker.artifacts(*(out / name for name in ("bundle", "summary.json", "trials.csv", "sweep.png")))
+        return summary | {"registered": tracker.register(base.name)}
+
+
+def _cohort_key(variant: Variant) -> str:
+    return variant.recipe.networks[0].model_dump_json(include=_COHORT)
+
+
+def _sweep(
+    variants: Sequence[Variant],
+    starts: Sequence[bytes],
+    preparations: dict[str, Preparation],
+    resources: Resources,
+    out: Path,
+    tracker: Tracker,
+) -> None:
+    # Small workers side by side finish a sweep sooner than large ones in turn.
+    plan = plan_workers(resources.model_copy(update={"workers": resources.workers or 1}), training=True)
+    if not (plan.gpus or resources.threads):
+        plan = replace(plan, threads=max(1, plan.threads // len(variants)))
+    for variant in variants:
+        check_batches(variant.recipe, plan)
+    cohorts = {
+        key: each.run(resources, out / "frames" / str(number))
+        for number, (key, each) in enumerate(preparations.items())
+    }
+    trials = [
+        Trial(variant, cohorts[key], start, preparations[key].presegmenter, out / "trials" / variant.name)
+        for variant, start, key in zip(variants, starts, map(_cohort_key, variants), strict=True)
+    ]
+    epochs = max(variant.recipe.networks[0].schedule.epochs for variant in variants)
+    grace = min(variants[0].recipe.search.grace_epochs or -(-epochs // 4), epochs)
+    rungs = [grace << doubling for doubling in range(epochs.bit_length())]
+
+    def train(index: int) -> Iterator[tuple[int, float]]:
+        return trials[index].train(rungs, plan, tracker)
+
+    print(f"Running {len(trials)} trials, each on {plan}. Their curves are in MLflow.", flush=True)
+    # A sparse model learns more slowly, so it competes only with others of its own lambda.
+    run_trials(train, [variant.penalty for variant in variants], grace, epochs, plan)
+
+
+def _conclude(variants: Sequence[Variant], out: Path) -> None:
+    rows = {}
+    for variant in variants:
+        record = read_record(out / "trials" / variant.name)
+        rows[variant.name] = {
+            **variant.values,
+            "lambda": variant.penalty,
+            "status": record["status"],
+            **record["measures"],
+        }
+    trials = pd.DataFrame.from_dict(rows, orient="index").rename_axis("trial")
+    winner = choose(trials, variants[0].recipe.search.tolerance)
+    shutil.copytree(out / "trials" / winner / "bundle", out / "bundle", dirs_exist_ok=True)
+    sweep_chart(trials, winner).savefig(out / "sweep.png", dpi=130)
+    write_csv(trials.reset_index(), out / "trials.csv")
+    chosen = read_record(out / "trials" / winner)["measures"]
+    write_json(out / "summary.json", {"winner": winner, "chosen": chosen, "trials": rows})
