@@ -5,6 +5,7 @@ those of the photograph at its full stored size, whatever size it was decoded at
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
 import cv2
@@ -74,20 +75,18 @@ class Geometry:
     def box_to_source(self, box: Box) -> Box:
         return Box(*self.to_source(np.reshape(box, (2, 2))).ravel().tolist())
 
-    def image(self, pixels: np.ndarray) -> np.ndarray:
+    def image(self, pixels: np.ndarray | Image.Image) -> np.ndarray:
         """Crop and resize uint8 (h, w, 3) pixels that span the whole source, at any resolution.
 
         The filter is antialiased bilinear, as in torchvision. Beyond the photograph's edges is black.
         """
-        shown = self._shown()
+        shown, picture = self._shown(), Image.fromarray(pixels) if isinstance(pixels, np.ndarray) else pixels
         on_pixels = np.reshape(self.box_to_source(Box(*shown)), (2, 2)) / self.source_size
-        box = (on_pixels.clip(0, 1) * pixels.shape[1::-1]).ravel()
+        box = tuple((on_pixels.clip(0, 1) * picture.size).ravel())
         left, top, right, bottom = shown
         framed = np.zeros((self.size[1], self.size[0], 3), np.uint8)
-        framed[top:bottom, left:right] = np.asarray(
-            Image.fromarray(pixels).resize(
-                (right - left, bottom - top), Image.Resampling.BILINEAR, tuple(box)
-            )
+        framed[top:bottom, left:right] = picture.resize(
+            (right - left, bottom - top), Image.Resampling.BILINEAR, box
         )
         return framed
 
@@ -109,8 +108,10 @@ class Geometry:
         The mask's edges lie on `extent` in source pixels, by default the whole photograph. Area is
         conserved, so a lesion smaller than a frame pixel survives.
         """
-        rows, columns = self._weights(mask.shape, extent, interpolate=False)
         marked = np.flatnonzero(mask)
+        if not len(marked):
+            return np.zeros(self.size[::-1], np.float32)
+        rows, columns = self._weights(mask.shape, extent, interpolate=False)
         row_starts = np.searchsorted(marked, np.arange(mask.shape[0] + 1) * mask.shape[1])
         ones = np.ones(len(marked), np.float32)
         marks = sparse.csr_array((ones, marked % mask.shape[1], row_starts), mask.shape)
@@ -126,20 +127,20 @@ class Geometry:
 
     def radii(self) -> np.ndarray:
         """Each frame pixel's distance from the retina's centre in retina radii, float32 (h, w)."""
-        x, y = (
-            ((np.arange(count) + 0.5) / scale + start - centre).astype(np.float32) / self.circle.radius
-            for count, scale, start, centre in zip(
-                self.size, self.scale, self.crop[:2], self.circle[:2], strict=True
-            )
-        )
-        return np.sqrt(x**2 + y[:, None] ** 2, dtype=np.float32)
+        x, y = self._offsets()
+        return np.sqrt(x**2 + y[:, None] ** 2)
 
     def retina(self, margin: float = 0.0) -> np.ndarray:
-        """Boolean (h, w): inside both the circle and the photograph, by at least `margin` radii."""
-        left, top, right, bottom = self._shown(margin * self.circle.radius)
-        inside = np.zeros(self.size[::-1], bool)
-        inside[top:bottom, left:right] = self.radii()[top:bottom, left:right] <= 1 - margin
-        return inside
+        """Read-only boolean (h, w): inside both the circle and the photograph, by at least `margin` radii."""
+        return _retina(self, margin)
+
+    def _offsets(self) -> list[np.ndarray]:
+        """Of each column and of each row from the retina's centre, in retina radii."""
+        axes = zip(self.size, self.scale, np.subtract(self.crop[:2], self.circle[:2]), strict=True)
+        return [
+            (((np.arange(n) + 0.5) / scale + start) / self.circle.radius).astype(np.float32)
+            for n, scale, start in axes
+        ]
 
     def _shown(self, inset: float = 0.0) -> tuple[int, int, int, int]:
         """The whole frame pixels (left, top, right, bottom) that lie on the photograph."""
@@ -158,6 +159,17 @@ class Geometry:
         )
 
 
+@lru_cache(maxsize=32)
+def _retina(geometry: Geometry, margin: float) -> np.ndarray:
+    left, top, right, bottom = geometry._shown(margin * geometry.circle.radius)
+    x, y = geometry._offsets()
+    inside = np.zeros(geometry.size[::-1], bool)
+    inside[top:bottom, left:right] = x[left:right] ** 2 <= (1 - margin) ** 2 - y[top:bottom, None] ** 2
+    inside.flags.writeable = False
+    return inside
+
+
+@lru_cache(maxsize=64)
 def _axis_weights(cells: int, start: float, stop: float, pixels: int, interpolate: bool) -> sparse.csr_array:
     """The (pixels, cells) matrix that resamples `cells` values lying between `start` and `stop`."""
     span = cells / (stop - start)  # cells per pixel

@@ -1,8 +1,10 @@
 """A decoded photograph with its retina found."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
+from PIL import Image
 
 from fundus_models.imaging.decode import decode
 from fundus_models.imaging.geometry import Circle, Crop, Geometry
@@ -22,6 +24,12 @@ class Photograph:
     source_size: tuple[int, int]
     circle: Circle
     aspect: float = 1.0
+    frames: dict[object, np.ndarray] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """Those that have been made of it, by their preprocessing."""
+
+    @cached_property
+    def picture(self) -> Image.Image:
+        return Image.fromarray(self.pixels)
 
     def geometry(self, size: int, crop: Crop = "retina") -> Geometry:
         return Geometry.square(self.source_size, self.circle, size, crop)

@@ -1,5 +1,6 @@
 """How a photograph becomes a network's input."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import cv2
@@ -35,29 +36,36 @@ class Preprocessing(Settings):
         return flatten_lighting(frame, geometry) if self.flatten else frame
 
     def frame(self, photograph: Photograph) -> np.ndarray:
-        """uint8 (size, size, 3), ready to be normalised."""
-        geometry = self.geometry(photograph)
-        return self.enhance(geometry.image(photograph.pixels), geometry)
+        """uint8 (size, size, 3), ready to be normalised. Networks with the same settings share it."""
+        if self not in photograph.frames:
+            geometry = self.geometry(photograph)
+            photograph.frames[self] = self.enhance(geometry.image(photograph.picture), geometry)
+        return photograph.frames[self]
 
 
-def flatten_lighting(frame: np.ndarray, geometry: Geometry) -> np.ndarray:
+def flatten_lighting(frame: np.ndarray, geometry: Geometry, green_only: bool = False) -> np.ndarray:
     """Each channel's contrast against the local median, as uint8 with 128 for none and for the surround.
 
     A median keeps large lesions out of their own background. The gain gives every photograph's green
     channel much the same contrast, so washed-out and dark ones look alike.
     """
-    coarse = Geometry(geometry.source_size, geometry.circle, geometry.crop, (128, 128))
-    small = cv2.resize(frame, coarse.size, interpolation=cv2.INTER_AREA)
+    coarse = replace(geometry, size=(128, 128))
+    small = cv2.resize(frame, coarse.size, interpolation=cv2.INTER_AREA).reshape(-1, 3)
     inside = coarse.retina(margin=0.02)
+    places = np.flatnonzero(inside)
     # Extend the retina outwards by its nearest pixels, or the black surround would darken the rim.
     _, nearest = cv2.distanceTransformWithLabels(
-        (~inside).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+        (~inside).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
-    small = small[inside][nearest - 1]
+    small = small.take(places[nearest - 1], axis=0)
     background = cv2.GaussianBlur(cv2.medianBlur(small, 19).astype(np.float32), (0, 0), 2)
-    level = background + 0.3 * background[inside].mean() + 4  # keeps noise in dark channels small
-    typical = np.percentile(np.abs((small - background) / level)[inside][:, 1], 70)
+    # This keeps noise in dark channels small.
+    level = background + 0.3 * background.reshape(-1, 3).take(places, axis=0).mean() + 4
+    typical = np.percentile(np.abs((small - background) / level)[..., 1].take(places), 70)
     gain = 9 / max(float(typical), 0.008) / level
+    if green_only:
+        frame, gain, background = frame[..., 1], gain[..., 1], background[..., 1]
     slope, intercept = (cv2.resize(plane, geometry.size) for plane in (gain, 128 - gain * background))
-    flat = cv2.add(cv2.multiply(frame, slope, dtype=cv2.CV_32F), intercept, dtype=cv2.CV_8U)
-    return cv2.copyTo(flat, geometry.retina(margin=0.005).view(np.uint8), np.full_like(flat, 128))
+    slope *= frame
+    flat = np.full(frame.shape, 128, np.uint8)
+    return cv2.copyTo(cv2.add(slope, intercept, dtype=cv2.CV_8U), geometry.retina(0.005).view(np.uint8), flat)

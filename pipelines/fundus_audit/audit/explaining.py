@@ -108,7 +108,7 @@ class Explaining:
             return
         geometry, masks = aside.geometry, {**aside.predicted, **answer.masks()}
         predicted = {region: geometry.coverage(*mask) for region, mask in masks.items()}
-        regions = self._regions(aside, predicted, rows)
+        regions = self._regions(aside, predicted)
         scorer = Scorer(geometry, regions, photograph_random(self.settings.seed, rows.image_id))
         lesions: dict[str, Lesions] = {
             region.source: Lesions(scorer, scorer.footprints[region])
@@ -128,13 +128,18 @@ class Explaining:
                 boxes.add_rows(rows, model, placed.values, aside.frames[model], scorer, lesions)
         rows.add(clinical.TABLE, clinical.rows(aside.expert, predicted, scorer.retina, ranked))
         rows.add(agreement.TABLE, agreement.rows(scorer, ranked))
-        for model, explanation in answer.explanations.items():
-            if step_maps := explanation.step_maps:
-                frame, candidates = aside.frames[model], self.candidates.get(model, ())
-                products = convergence.product_rows(step_maps["float32"], frame.retina())
-                rows.add(convergence.PRODUCTS, products, model=model)
-                tried = convergence.rows(step_maps, candidates, frame, regions, geometry.crop)
-                rows.add(convergence.TABLE, tried, model=model)
+        marked = {
+            region: PlacedMap(plane, geometry.crop) for region, plane in regions.items() if plane is not None
+        }
+        for model, (_, _, step_maps) in answer.explanations.items():
+            if step_maps:
+                convergence.add_rows(
+                    rows, model, step_maps, self.candidates.get(model, ()), aside.frames[model], marked
+                )
+        if aside.preview:
+            rows.add(PREVIEWS, [{"jpeg": aside.preview}])
+            for (region, source), placed in marked.items():
+                rows.add(MASKS, [mask_row(placed)], region=region, mask_source=source)
 
     def _add_predictions(
         self, aside: ForScoring, answer: Answer, rows: Rows
@@ -157,19 +162,10 @@ class Explaining:
                 )
         return maps
 
-    def _regions(self, aside: ForScoring, predicted: Planes, rows: Rows) -> dict[Region, np.ndarray | None]:
-        """Every region to score. A kept photograph's are stored with its picture."""
+    def _regions(self, aside: ForScoring, predicted: Planes) -> dict[Region, np.ndarray | None]:
         geometry, derived = aside.geometry, {}
         if self.dust:
             dust = self.dust.get(geometry.source_size)
             derived["dust"] = None if dust is None else geometry.coverage(dust)
         predict_all = self.settings.predict == "all"
-        regions = gather_regions(geometry, aside.expert, predicted, self.annotated, predict_all, derived)
-        if aside.preview:
-            rows.add(PREVIEWS, [{"jpeg": aside.preview}])
-            for (region, source), plane in regions.items():
-                if plane is not None:
-                    rows.add(
-                        MASKS, [mask_row(PlacedMap(plane, geometry.crop))], region=region, mask_source=source
-                    )
-        return regions
+        return gather_regions(geometry, aside.expert, predicted, self.annotated, predict_all, derived)

@@ -48,7 +48,7 @@ class Displacer:
         slides = (
             (np.arange(DISPLACEMENTS) + random.random(DISPLACEMENTS)) * self._length / DISPLACEMENTS
         ).astype(int)
-        moved = self._slots[cells + slides[:, None]]
+        moved = self._slots.take(cells + slides[:, None])
         rows, columns = np.nonzero(moved < 0)
         while len(rows):
             landed = self._slots[cells[columns] + random.integers(self._length, size=DISPLACEMENTS)[rows]]

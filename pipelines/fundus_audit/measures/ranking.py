@@ -33,9 +33,11 @@ class Ranking:
         self.edge_rank = count - int(weaker[-self.top_size])
         self.above_edge = count - int(np.searchsorted(rising, rising[-self.top_size], side="right"))
 
-        frame = np.r_[values, surround]
-        percentile = int(np.ceil((1 - top_share) * (len(frame) - 1)))
-        self.published_size = int(at_least(np.partition(frame, percentile)[percentile]))
+        # The frame's percentile is its k-th strongest pixel, and only the retina's k strongest can be that.
+        frame_size = count + len(surround)
+        k = frame_size - int(np.ceil((1 - top_share) * (frame_size - 1)))
+        rivals = np.r_[rising[-k:], surround[surround > rising[-k]] if k <= count else surround]
+        self.published_size = int(at_least(np.sort(rivals)[-k]))
 
         self.otsu_size = 0
         if rising[-1] - rising[0] > 1e-5 * rising[-1]:
@@ -48,9 +50,9 @@ class Ranking:
         `pixels` is int (placements, m): where a region's m pixels lie among the retina's. `coverage` (m,)
         is the area that each stands for.
         """
-        ranks, area = self.ranks[pixels], float(coverage.sum())
+        ranks, area = self.ranks.take(pixels), float(coverage.sum())
         best = ranks.min(axis=1)
-        overlap = np.einsum("ij,j->i", ranks <= self.otsu_size, coverage)
+        overlap = (ranks <= self.otsu_size).astype(coverage.dtype) @ coverage
         return {
             "hit": self._hit(ranks, best).mean(),
             "hit_as_published": (best <= self.published_size).mean(),
@@ -62,7 +64,7 @@ class Ranking:
 
     def pointing(self, pixels: np.ndarray, coverage: np.ndarray) -> float:
         """The share of the map's peak that lies in the region."""
-        return float(coverage[self.ranks[pixels] == self.peak_size].sum() / self.peak_size)
+        return float(coverage[self.ranks.take(pixels) == self.peak_size].sum() / self.peak_size)
 
     def _hit(self, ranks: np.ndarray, best: np.ndarray) -> np.ndarray:
         """The probability that the top region touches the mask, were ties broken at random."""

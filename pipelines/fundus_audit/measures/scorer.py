@@ -52,7 +52,7 @@ class Scorer:
             if plane is None:
                 self.footprints[region] = "not_annotated"
                 continue
-            coverage = plane[self.retina]
+            coverage = plane.take(self.places)
             pixels = np.flatnonzero(coverage > 1e-4)
             if len(pixels):
                 sample, weights = thin(pixels, coverage[pixels])
@@ -67,7 +67,7 @@ class Scorer:
             return RankedHeatmap(np.empty(0, np.float32), None, {"status": "blank_map"})
         positive = np.maximum(heatmap.values, 0) / peak
         plane = self.geometry.plane(positive, heatmap.extent)
-        values = plane[self.retina]
+        values = plane.take(self.places)
         total = float(values.sum())
         ranking = Ranking(values, plane[~self.retina], top_share) if total else None
         return RankedHeatmap(values / (total or 1), ranking, self._outside(positive, heatmap.extent, total))

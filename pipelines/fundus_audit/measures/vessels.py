@@ -1,5 +1,7 @@
 """Find vessels without a network, as dark ridges at several widths."""
 
+from functools import reduce
+
 import cv2
 import numpy as np
 
@@ -15,16 +17,16 @@ _SHORTEST = 24  # pixels; shorter marks are haemorrhages or noise
 def find_vessels(photograph: Photograph) -> PlacedMap:
     """A boolean mask, from the Hessian of the green channel with hysteresis (after Sato and Frangi)."""
     geometry = photograph.geometry(SIZE)
-    green = flatten_lighting(geometry.image(photograph.pixels), geometry)[..., 1].astype(np.float32)
+    green = flatten_lighting(geometry.glance(photograph.pixels), geometry, green_only=True)
     # Bright things are levelled first, or the dark gaps between exudates would pass for vessels.
-    green = np.minimum(green, 136)
+    green = np.minimum(green, 136).astype(np.float32)
     inside = geometry.retina(margin=0.025)
-    strength = np.maximum.reduce([_ridges(green, sigma) for sigma in _SCALES]) * inside
-    strong, weak = np.percentile(strength[inside], [95, 86])
+    strength = reduce(np.maximum, (_ridges(green, sigma) for sigma in _SCALES)) * inside
+    strong, weak = np.percentile(strength[::2, ::2][inside[::2, ::2]], [95, 86])
     _, blobs, boxes, _ = cv2.connectedComponentsWithStats((strength > max(weak, 0.8)).view(np.uint8))
     seeded = np.bincount(blobs[strength > max(strong, 1.6)], minlength=len(boxes)) > 0
     long = np.hypot(boxes[:, cv2.CC_STAT_WIDTH], boxes[:, cv2.CC_STAT_HEIGHT]) >= _SHORTEST
-    return PlacedMap((seeded & long)[blobs], geometry.crop)
+    return PlacedMap((seeded & long).take(blobs), geometry.crop)
 
 
 def _ridges(green: np.ndarray, sigma: float) -> np.ndarray:

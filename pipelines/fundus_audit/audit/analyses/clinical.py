@@ -32,9 +32,10 @@ def supported_grade(planes: Planes, macula: np.ndarray | None = None) -> int | N
     present = {region for region, plane in planes.items() if plane.any()}
     if present.intersection(DEFINING[4]):
         return 4
-    if "IRMA" in present or (
-        "HE" in present and min(by_quadrant(planes["HE"], macula)) > SEVERE_HAEMORRHAGES
-    ):
+    widespread = (
+        np.count_nonzero(planes["HE"] > 0.1) > 4 * SEVERE_HAEMORRHAGES
+    )  # or there is no need to count
+    if "IRMA" in present or (widespread and min(by_quadrant(planes["HE"], macula)) > SEVERE_HAEMORRHAGES):
         return 3
     return 2 if present.intersection(DEFINING[2]) else int("MA" in present)
 

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from fundus_audit.audit.run_tables import ByRegion, RunTables
-from fundus_audit.engine.tables import FLAG, INTEGER, NUMBER, NUMBERS, TEXT, Table
+from fundus_audit.engine.tables import FLAG, INTEGER, NUMBER, NUMBERS, TEXT, Rows, Table
 from fundus_audit.measures.bootstrap import Estimate, ratio
 from fundus_audit.measures.coverage import Region
 from fundus_models.attribution.quadrature import Weights, every_other, fit_weights, gauss_legendre
 from fundus_models.exchange import Effort, Precision
-from fundus_models.imaging.geometry import Box, Geometry
+from fundus_models.imaging.geometry import Geometry
+from fundus_models.imaging.placed import PlacedMap
 
-PRODUCTS = Table("step_products", model=TEXT, products=NUMBERS)
+PRODUCTS = Table("step_products", model=TEXT, products=NUMBERS, shares=NUMBERS, slopes=NUMBERS)
 TABLE = Table(
     "convergence",
     **dict.fromkeys(("model", "region", "mask_source", "precision"), TEXT),
@@ -31,38 +32,70 @@ STEP_COUNTS = (3, 4, 5, 6, 7, 8, 10, 12, 16, 24)
 DECIDING_REGIONS = ("lesions", "OD", "rim")
 TOLERANCE = 0.008  # of a lift; what is left of 1% is for the full count's own error
 FEWEST_PHOTOGRAPHS = 12
+_WEIGHT_OF_SHARES = 100  # An error of 1% in a share counts as much as one of 10% in the map.
 
 
-def product_rows(step_maps: np.ndarray, retina: np.ndarray) -> list[dict[str, Any]]:
-    """The inner products of the steps' maps, on a scale where the whole map's with itself is 1."""
-    values, weights = step_maps[:, retina], np.array(gauss_legendre(len(step_maps))[1])
-    products = (values @ values.T).astype(float)
-    whole = weights @ products @ weights
-    return [{"products": products.ravel() / whole}] if 0 < whole < np.inf else []
+def _products(step_maps: np.ndarray, coverage: Mapping[Region, np.ndarray]) -> list[dict[str, Any]]:
+    """What `fit_candidates` needs of one photograph. The arrays hold the retina's pixels alone.
+
+    `products` are the inner products of the steps' maps, scaled so that the whole map's with itself is 1.
+    `slopes` say how fast each deciding region's share grows with each step's weight.
+    """
+    whole = np.float32(gauss_legendre(len(step_maps))[1]) @ step_maps
+    if not (np.isfinite(whole).all() and whole.max() > 0):
+        return []
+    positive = np.maximum(whole, 0)
+    by_name = {name: values for (name, _), values in reversed(coverage.items())}  # An expert's mask wins.
+    regions = np.stack([by_name.get(name, np.zeros_like(whole)) for name in DECIDING_REGIONS], axis=1)
+    shares = positive @ regions / positive.sum()
+    slopes = (step_maps * (whole > 0)) @ (regions - shares) / positive.sum()
+    products = step_maps @ step_maps.T / (whole @ whole)
+    return [{"products": products.ravel(), "shares": shares, "slopes": slopes.ravel()}]
 
 
-def fit_candidates(products: pd.DataFrame, steps: int) -> list[Weights]:
-    """From one model's rows of PRODUCTS."""
-    mean = np.stack(products.products).mean(axis=0).reshape(steps, steps)
-    return [fit_weights(mean, count) for count in STEP_COUNTS]
+def fit_candidates(photographs: pd.DataFrame, steps: int) -> list[Weights]:
+    """From one model's rows of PRODUCTS: weights that keep both the map and the cohort's deciding shares.
+
+    Fitted to the map alone, they would shrink its noisiest parts, which are mostly on lesions.
+    """
+    products, shares, slopes = (
+        np.stack(photographs[name]).mean(0) for name in ("products", "shares", "slopes")
+    )
+    slopes = slopes.reshape(steps, -1) / np.maximum(shares, 1e-12)
+    products = products.reshape(steps, steps) + _WEIGHT_OF_SHARES * slopes @ slopes.T
+    return [fit_weights(products, count) for count in STEP_COUNTS]
 
 
-def rows(
+def add_rows(
+    rows: Rows,
+    model: str,
     step_maps: Mapping[Precision, np.ndarray],
     candidates: Sequence[Weights],
     frame: Geometry,
-    regions: Mapping[Region, np.ndarray | None],
-    extent: Box,
+    regions: Mapping[Region, PlacedMap],
+) -> None:
+    """`step_maps` are in the model's `frame`."""
+    retina = frame.retina()
+    coverage = {
+        region: frame.plane(*placed)[retina] for region, placed in regions.items() if placed.values.any()
+    }
+    on_retina = {precision: maps[:, retina] for precision, maps in step_maps.items()}
+    rows.add(PRODUCTS, _products(on_retina["float32"], coverage), model=model)
+    rows.add(TABLE, _shares(on_retina, coverage, candidates), model=model)
+
+
+def _shares(
+    step_maps: Mapping[Precision, np.ndarray],
+    marked: Mapping[Region, np.ndarray],
+    candidates: Sequence[Weights],
 ) -> Iterator[dict[str, Any]]:
-    """Each region's share of each variant of the map in `frame`. `regions` holds coverage over `extent`."""
-    retina, steps = frame.retina(), len(step_maps["float32"])
-    marked = {region: plane for region, plane in regions.items() if plane is not None and plane.any()}
-    coverage = np.stack([frame.plane(plane, extent)[retina] for plane in marked.values()], axis=1)
+    """Each region's share of each variant of the map."""
+    steps, coverage = len(step_maps["float32"]), np.stack(list(marked.values()), axis=1)
     unfitted = [gauss_legendre(steps)[1], *([every_other(steps)] if steps > 1 else [])]
     variants = np.array([*unfitted, *candidates], np.float32)
     shares = {}
     for precision, maps in step_maps.items():
-        positive = np.maximum(variants @ np.nan_to_num(maps[:, retina], posinf=0, neginf=0), 0)
+        positive = np.maximum(variants @ np.nan_to_num(maps, posinf=0, neginf=0), 0)
         shares[precision] = positive @ coverage / np.maximum(positive.sum(axis=1, keepdims=True), 1e-30)
     full = shares["float32"][0]
     for precision in shares if full.any() else ():
