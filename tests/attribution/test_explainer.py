@@ -14,9 +14,11 @@ from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fundus_models.attribution import passes
 from fundus_models.attribution.methods import METHODS, AttributionSettings
+from fundus_models.attribution.quadrature import gauss_legendre
 from fundus_models.errors import InputError
+from fundus_models.exchange import Effort
+from fundus_models.networks.batches import Batches
 
 ALL = "gradcam,hirescam,ig,smoothgrad,occlusion,lime,rise"
 
@@ -45,11 +47,7 @@ def assert_close(ours, theirs, tolerance=1e-3):
 
 def live_bytes():
     gc.collect()
-    return sum(
-        one.untyped_storage().nbytes()
-        for one in gc.get_objects()
-        if type(one) is torch.Tensor and not one.is_mkldnn
-    )
+    return sum(one.untyped_storage().nbytes() for one in gc.get_objects() if type(one) is torch.Tensor)
 
 
 def vit(size):
@@ -103,7 +101,7 @@ def test_batches_that_span_photographs_give_the_same_maps(explainer, cnn, frames
     ours = explainer(network, ALL, target=target)
     assert len(set(ours.outputs(frames(4)).argmax(1).tolist())) > 1
     apart = maps(ours, frames(4))
-    ours.mixes_photographs, ours.passes.batch_size = True, 3
+    ours.mixes_photographs, ours.passes.batches.size = True, 3
     assert_close(maps(ours, frames(4)), apart, 1e-2)
 
 
@@ -132,33 +130,41 @@ def test_running_out_of_memory_halves_the_batch(explainer, cnn, frames, mixed):
     ours.mixes_photographs = mixed
     roomy = explainer(cnn(), ALL, ig_steps=ours.settings.ig_steps)
     assert_close(maps(ours, frames(count)), maps(roomy, frames(count)), 1e-2)
-    assert ours.passes.batch_size == 3
+    assert ours.passes.batches.size == (3 if mixed else 4)
     torch.testing.assert_close(ours.outputs(frames(9)), roomy.outputs(frames(9)))
 
 
 def test_the_first_gpu_batch_follows_the_free_memory(monkeypatch):
     def sized(gigabytes):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (gigabytes << 30, 0))
-        return passes.first_batch_size(512, torch.device("cuda"))
+        return Batches(512, torch.device("cuda")).size
 
     assert [sized(0), sized(16), sized(80), sized(4000)] == [1, 8, 40, 128]
 
 
-def test_half_precision_is_used_only_where_the_map_survives_it(explainer, frames):
-    def linear(step):
-        return Around(nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 1)), step)
+def test_lower_precisions_are_tried_beside_float32_and_never_touch_the_prediction(
+    explainer, cnn, frames, monkeypatch
+):
+    monkeypatch.setattr("fundus_models.networks.precision.has_bfloat16", lambda: True)
+    ours = explainer(cnn(), "ig")
+    (tried,) = ours.explain(frames(1), ["a"], effort=Effort(keep_steps=True, try_precisions=True))
+    (lowered,) = ours.explain(frames(1), ["a"], effort=Effort(precision="bfloat16"))
+    assert (lowered.prediction.outputs == tried.prediction.outputs).all()
+    assert (lowered.heatmaps["ig"].values != tried.heatmaps["ig"].values).any()
+    for precision, found in (("float32", tried), ("bfloat16", lowered)):
+        summed = np.tensordot(gauss_legendre(8)[1], tried.step_maps[precision], 1)
+        assert_close([{"ig": summed}], [{"ig": found.heatmaps["ig"].values}], 1e-4)
 
-    robust = explainer(linear(lambda inner, x: inner(x)), "ig", head="regression")
-    fragile = explainer(
-        linear(lambda inner, x: inner(x) + (inner(x.flip(3) + 900) * 50).sin()), "ig", head="regression"
-    )
-    before = maps(robust, frames(1))
-    for ours in robust, fragile:
-        ours.try_precisions([torch.bfloat16])
-    assert (robust.precisions["ig"], fragile.precisions["ig"]) == (torch.bfloat16, torch.float32)
-    after = maps(robust, frames(1))
-    assert_close(after, before, 1e-2)
-    assert (after[0]["ig"] != before[0]["ig"]).any()
+
+def test_other_weights_take_only_their_own_steps(explainer, cnn, frames):
+    passes = []
+    ours = explainer(Around(cnn(), lambda inner, x: passes.append(len(x)) or inner(x)), "ig")
+    (full,) = ours.explain(frames(1), ["a"], effort=Effort(keep_steps=True))
+    passes.clear()
+    (short,) = ours.explain(frames(1), ["a"], effort=Effort((0, 0.3, 0, 0, 0, 0.7, 0, 0)))
+    steps = full.step_maps["float32"]
+    assert_close([{"ig": short.heatmaps["ig"].values}], [{"ig": 0.3 * steps[1] + 0.7 * steps[5]}], 1e-4)
+    assert sum(passes) == 1 + 2 and short.heatmaps["ig"].completeness_gap is None
 
 
 def test_a_photograph_that_overflows_half_precision_is_redone(explainer, frames):
@@ -166,8 +172,8 @@ def test_a_photograph_that_overflows_half_precision_is_redone(explainer, frames)
     nn.init.constant_(network[1].weight, 1000)
     ours = explainer(network, "ig", head="regression")
     before = maps(ours, frames(1))
-    ours.precisions["ig"] = torch.float16
-    assert_close(maps(ours, frames(1)), before, 0)
+    (found,) = ours.explain(frames(1), ["0"], effort=Effort(precision="float16"))
+    assert_close([{"ig": found.heatmaps["ig"].values}], before, 0)
 
 
 def test_a_black_baseline_gives_black_corners_exactly_zero(explainer, cnn, frames):
@@ -198,7 +204,7 @@ def test_too_few_steps_are_flagged(explainer, frames):
     ],
     ids=["second path", "second path with no gradient", "changes its input"],
 )
-def test_the_first_convolution_is_hoisted_only_where_it_alone_reads_the_input(explainer, cnn, frames, step):
+def test_folding_leaves_a_network_with_unusual_paths_the_same(explainer, cnn, frames, step):
     tuned, plain = (
         explainer(Around(cnn(), step), "hirescam,ig", layer="inner.8", tuned=on) for on in (True, False)
     )
@@ -317,7 +323,7 @@ def test_peak_memory_does_not_grow_with_the_samples(explainer, cnn, frames, meth
 
         def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
             result = operation(*arguments, **keywords or {})
-            if isinstance(result, torch.Tensor) and not result.is_mkldnn:
+            if isinstance(result, torch.Tensor):
                 storage = result.untyped_storage()
                 self.alive[storage.data_ptr()] = StorageWeakRef(storage), storage.nbytes()
                 self.alive = {key: held for key, held in self.alive.items() if not held[0].expired()}

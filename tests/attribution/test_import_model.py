@@ -64,7 +64,7 @@ def assert_explains_like(grader, network, frames):
     frame = frames(1, grader.spec.preprocessing.size)
     (found,) = Explainer(grader, AttributionSettings(methods="hirescam,ig", ig_steps=2)).explain(frame, ["a"])
     np.testing.assert_allclose(
-        found.outputs, network.eval()(grader.inputs(frame)).detach().ravel(), atol=1e-4
+        found.prediction.outputs, network.eval()(grader.inputs(frame)).detach().ravel(), atol=1e-4
     )
     assert all(heatmap.values.any() for heatmap in found.heatmaps.values())
 

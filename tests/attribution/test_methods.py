@@ -9,8 +9,7 @@ from captum._utils.models.linear_model import SkLearnRidge
 from torch import nn
 
 from fundus_models.attribution import lime, rise
-from fundus_models.attribution.batch import blurred
-from fundus_models.attribution.precision import top_agreement
+from fundus_models.imaging.inpainting import blurred
 
 
 def error(ours, theirs):
@@ -61,7 +60,7 @@ def test_gradient_methods_match_captum(explainer, frames, as_trained, caplog, na
     score, layer = any_dr(network), network.get_submodule(ours.cam_layer.name)
 
     assert "untuned" not in caplog.text
-    assert error(found.outputs, network(inputs)[0]) < 1e-4
+    assert error(found.prediction.outputs, network(inputs)[0]) < 1e-4
     cam = attr.LayerGradCam(score, layer).attribute(inputs, relu_attributions=True)[0, 0].detach()
     np.testing.assert_allclose(found.heatmaps["gradcam"].values, cam, rtol=1e-2, atol=1e-4 * float(cam.max()))
     hirescam = attr.LayerGradientXActivation(score, layer).attribute(inputs)[0].sum(0)
@@ -165,11 +164,3 @@ def test_half_precision_weights_give_nearly_the_same_maps(explainer, cnn, frames
         for network in (cnn(), cnn().to(dtype))
     )
     assert all(error(half[name].values, full[name].values) < 0.1 for name in full)
-
-
-def test_top_agreement_counts_shared_cells():
-    ranks = np.arange(100.0).reshape(10, 10)
-    swapped = np.where(ranks == 99, -1, ranks)
-    assert top_agreement(ranks, ranks) == 1
-    assert top_agreement(swapped, ranks) == pytest.approx(2 / 3)
-    assert top_agreement(ranks * 0, ranks * 0) == 0

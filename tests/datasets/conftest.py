@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fundus_audit.datasets.duplicates import duplicates_among
 from fundus_audit.datasets.generated import generate_eye
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.selection import DataSettings
+from fundus_models.imaging.fingerprint import fingerprint
 from fundus_models.imaging.geometry import Circle
+from fundus_models.imaging.photograph import load_photograph
 
 
 class Miniature:
@@ -50,3 +53,10 @@ class Miniature:
 @pytest.fixture
 def mini(tmp_path):
     return Miniature(tmp_path / "data")
+
+
+@pytest.fixture
+def find_duplicates():
+    return lambda records: duplicates_among(
+        records, [fingerprint(load_photograph(r.path, 224)) for r in records]
+    )

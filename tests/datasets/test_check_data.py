@@ -7,7 +7,6 @@ import pytest
 from PIL import Image, ImageColor
 
 from fundus_audit.cli import main
-from fundus_audit.datasets.duplicates import find_duplicates
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.sample import write_sample
 from fundus_audit.datasets.selection import DataSettings
@@ -65,7 +64,7 @@ def test_real_idrid_has_its_published_counts(real_data):
         assert np.array_equal(mask.marked(), np.asarray(Image.open(mask.path).convert("RGB"))[..., 0] > 0)
 
 
-def test_real_idrid_has_its_68_repeats_and_no_others(real_data):
+def test_real_idrid_has_its_68_repeats_and_no_others(find_duplicates, real_data):
     with (real_data / "idrid-duplicates.csv").open() as file:
         known = {
             frozenset(str(real_data / "idrid" / name) for name in row) for row in list(csv.reader(file))[1:]

@@ -1,13 +1,12 @@
 import numpy as np
 
 from fundus_audit.datasets import sample
-from fundus_audit.datasets.duplicates import find_duplicates
 from fundus_audit.datasets.generated import generate_eye
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.selection import DataSettings
 
 
-def test_the_samples_masks_agree_with_its_grades(mini):
+def test_the_samples_masks_agree_with_its_grades(find_duplicates, mini):
     sample.write_sample(mini.root, size=96)
     records = list(mini.read().values())
     assert not mini.notes

@@ -102,12 +102,16 @@ def same_as_unbroken(many, small_model):
     settings = {"ig_steps": 8, "rise_masks": 8, "sample": 6, "keep_maps": 6, "score_size": 96, "dust": False}
     unbroken = Audit(small_model, None, methods="gradcam,ig,rise", **settings).run(many)
 
+    def comparable(table):
+        table = table.drop(columns=["path", "stamp"], errors="ignore")
+        return table.sort_values("image_id", kind="stable", ignore_index=True)
+
     def check(out):
         for name in ("images", "scores", "controls", "interventions"):
             found = pd.read_parquet(out / f"{name}.parquet")
             pd.testing.assert_frame_equal(
-                found.drop(columns="path", errors="ignore"),
-                unbroken.table(name).drop(columns="path", errors="ignore"),
+                comparable(found),
+                comparable(unbroken.table(name)),
                 atol=2e-3,
             )
 

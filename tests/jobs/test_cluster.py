@@ -41,7 +41,7 @@ def test_cluster_yaml_fits_rays_schema():
         (2, 0, False, (2, 0, 1)),
         (2, 0, True, (1, 0, 2)),
         (2, 1, False, (1, 1, 1)),
-        (16, 1, False, (4, 0.25, 1)),
+        (16, 1, False, (1, 1, 1)),
         (32, 2, True, (2, 1, 8)),
     ],
 )

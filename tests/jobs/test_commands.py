@@ -13,9 +13,10 @@ import pytest
 from PIL import Image
 
 from fundus_audit.cli import main
-from fundus_audit.engine.cluster.streaming import stream
-from fundus_audit.engine.resources import WorkerPlan
+from fundus_audit.engine.cluster.streaming import ClusterWorkers
 from fundus_audit.engine.folder import claim_run
+from fundus_audit.engine.resources import WorkerPlan
+from fundus_audit.engine.stages import Failure, Stages
 
 pytestmark = pytest.mark.usefixtures("cluster")
 QUICK = ["--score-size=96", "--workers=1", "--threads=1", "--no-dust"]
@@ -53,7 +54,7 @@ def test_stored_masks_serve_two_models_and_the_run_is_in_mlflow(eyes, small_mode
     ]
     flags += ["--methods=gradcam,evidence", "--predict=all", "--no-checks", "--out", tmp_path / "audit"]
     run(*flags)
-    assert "Expect about" in capsys.readouterr().out
+    assert "Starting 6 photographs in one worker" in capsys.readouterr().out
     found = summary(tmp_path / "audit")
     assert {row["between"] for row in found["comparisons"]} == {"model", "method", "mask_source"}
     assert {row["model"] for row in found["localisation"]} == {"small", "starter-bagnet"}
@@ -133,12 +134,33 @@ def test_a_second_annotator(eyes, tmp_path):
     ) == (1, 1, 0)
 
 
-def test_a_photograph_that_crashes_its_process_fails_alone():
-    def make_worker():
-        return lambda batch: [os._exit(1) if item == 3 else item for item in batch]
+def test_a_photograph_that_crashes_its_process_or_raises_fails_alone():
+    def load(device):
+        return lambda batch: [os._exit(1) if item == 3 else 12 // (5 - item) for item in batch]
 
-    results = stream(range(6), list, make_worker, WorkerPlan(1, 0, 1), lambda item: [f"crashed {item}"])
-    assert [item for batch in results for item in batch] == [0, 1, 2, "crashed 3", 4, 5]
+    stages = Stages(lambda item: (item, None), load, lambda _, output: output)
+    results = dict(ClusterWorkers(WorkerPlan(1, 0, 1)).stream(range(24), stages))
+    assert results.pop(3) == Failure("it crashed the process that worked on it")
+    assert "ZeroDivisionError" in results.pop(5).reason
+    assert results == {item: 12 // (5 - item) for item in range(24) if item not in (3, 5)}
+
+
+@pytest.mark.parametrize("error", ["OutOfMemoryError", "NodeDiedError", "ObjectLostError"])
+def test_a_pool_that_ray_gives_up_on_goes_on_with_fewer_workers(monkeypatch, error):
+    import ray
+
+    pools, kind = [], getattr(ray.exceptions, error)
+
+    def through_pool(items, stages, plan, most_lost):
+        pools.append((plan.workers, list(items)))
+        for number, item in items.items():
+            if item == "c" and plan.workers > 2:
+                raise kind("00", "", "") if error == "ObjectLostError" else kind("gone")
+            yield number, item.upper()
+
+    monkeypatch.setattr("fundus_audit.engine.cluster.streaming._through_pool", through_pool)
+    results = ClusterWorkers(WorkerPlan(4, 0, 1)).stream("abcd", None)
+    assert [result for _, result in results] == list("ABCD") and pools == [(4, [0, 1, 2, 3]), (2, [2, 3])]
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from fundus_audit.cli import app, main
-from fundus_audit.train.sweeps.space import variants
 from fundus_audit.train.recipe import load_recipe
+from fundus_audit.train.sweeps.space import variants
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -41,9 +41,9 @@ def own_worker(job, title):
 
 def test_a_killed_actor_loses_nothing(launch, wait_for, audit_flags, same_as_unbroken, tmp_path):
     job = launch("fundus-audit", *audit_flags, "--out", tmp_path / "out")
-    wait_for((tmp_path / "out/parts/000000").exists)
+    wait_for((tmp_path / "out/parts/000004").exists)
     wait_for(lambda: own_worker(job, "MapWorker")).kill()
-    finish(job)
+    assert "Workers" not in finish(job)  # The pool went on without being started again.
     same_as_unbroken(tmp_path / "out")
 
 
@@ -56,14 +56,17 @@ def test_two_gpu_nodes_both_work_and_one_may_die(launch, audit_flags, same_as_un
         import ray
         from ray.cluster_utils import Cluster
         from fundus_audit.cli import main
-        from fundus_audit.engine.cluster.streaming import stream
+        from fundus_audit.engine.cluster.streaming import ClusterWorkers
+        from fundus_audit.engine.stages import Stages
         from fundus_audit.engine.resources import WorkerPlan
 
         cluster = Cluster(True, head_node_args=dict(num_cpus=2, num_gpus=1, include_dashboard=False))
         second = cluster.add_node(num_cpus=1, num_gpus=1)
         ray.init(cluster.address)
-        where = lambda: lambda batch: time.sleep(0.5) or ray.get_runtime_context().get_node_id()
-        print("nodes", len(set(stream(range(24), list, where, WorkerPlan(2, 1, 1), str))))
+        here = ray.get_runtime_context
+        where = lambda device: lambda batch: time.sleep(0.5) or [here().get_node_id()] * len(batch)
+        stages = Stages(lambda item: (item, None), where, lambda _, node: node)
+        print("nodes", len(set(dict(ClusterWorkers(WorkerPlan(2, 1, 1)).stream(range(24), stages)).values())))
 
         def kill():
             while not Path("{tmp_path}/out/parts/000000").exists():
@@ -145,7 +148,7 @@ def test_results_outlast_the_tracking_server_and_are_logged_later(
     assert "Could not log to MLflow" in finish(job)
     same_as_unbroken(tmp_path / "out")
     serve()
-    assert "Starting" not in finish(launch(*command, env=env))
+    assert "Starting 1 photographs" in finish(launch(*command, env=env))  # the one that failed
     client = MlflowClient(env["MLFLOW_TRACKING_URI"])
     (run,) = client.search_runs([client.get_experiment_by_name("explain").experiment_id])
     assert (run.info.status, run.data.metrics["photographs/ok"], run.data.params["ig_steps"]) == (

@@ -9,12 +9,11 @@ import torchvision
 from fundus_audit.cli import main
 from fundus_models.bundle import ModelBundle
 from fundus_models.grader import Grader
-from fundus_models.imaging.photograph import load_photograph
+from fundus_models.imaging.photograph import PhotographFile
 
 DENSENET = "torchvision.models.DenseNet(8, (2, 2), 16, num_classes=5)"
 
 
-@pytest.mark.usefixtures("cluster")
 def test_a_densenet_a_vit_and_a_regression_model(eyes, tmp_path):
     torch.manual_seed(0)
     (tmp_path / "mine.py").write_text(f"import torchvision\ndef build():\n    return {DENSENET}")
@@ -44,7 +43,7 @@ def test_a_densenet_a_vit_and_a_regression_model(eyes, tmp_path):
     )
     for name, (network, _) in networks.items():
         grader = Grader.load(ModelBundle.read(tmp_path / name))
-        expected = network(grader.inputs(grader.frame(load_photograph(images.path[0], 64))[None]))[0]
+        expected = network(grader.inputs(grader.frame(PhotographFile(images.path[0]))[None]))[0]
         assert predictions[predictions.model == name].outputs.iloc[0] == pytest.approx(
             expected.tolist(), abs=1e-4
         )

@@ -6,6 +6,7 @@ from scipy.ndimage import gaussian_filter
 from skimage.filters import threshold_otsu
 from sklearn.metrics import average_precision_score
 
+from fundus_audit.audit.analyses import lesion_sizes
 from fundus_audit.measures.coverage import Region
 from fundus_audit.measures.displacement import Displacer
 from fundus_audit.measures.lesions import Lesions
@@ -117,7 +118,8 @@ def test_lesions_are_counted_and_sized():
     lesions = Lesions(scorer, scorer.footprints[LESIONS])
     ranked = scorer.rank(PlacedMap(large.astype(np.float32), Box(0, 0, 512, 512)), 0.1)
     found = [
-        (row["lesion_size"], row["missed"], row["attribution_share"]) for row in lesions.by_size(ranked)
+        (row["lesion_size"], row["missed"], row["attribution_share"])
+        for row in lesion_sizes.rows(lesions, ranked)
     ]
     assert found == [("under 125 µm", 1, 0), ("over 500 µm", 0, pytest.approx(1))]
     assert lesions.inside(np.array([[[190, 190], [223, 223]]])) == 1

@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fundus_audit.audit.interventions import matched_control
+from fundus_audit.audit.analyses.clinical import supported_grade
 from fundus_audit.datasets.generated import generate_eye
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.selection import DataSettings
-from fundus_audit.measures.dust import find_dust
-from fundus_audit.measures.coverage import Region, gather_regions
-from fundus_audit.measures.vessels import find_vessels
-from fundus_audit.audit.analyses.clinical import supported_grade
 from fundus_audit.evaluate.overlaps import compare_masks
+from fundus_audit.measures.coverage import Region, gather_regions
+from fundus_audit.measures.displacement import matched_control
+from fundus_audit.measures.dust import find_dust
+from fundus_audit.measures.vessels import find_vessels
 from fundus_models.imaging.geometry import Circle, Geometry
 from fundus_models.imaging.inpainting import inpaint
 from fundus_models.imaging.photograph import Photograph, load_photograph

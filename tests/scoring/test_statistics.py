@@ -11,11 +11,11 @@ from fundus_audit.audit.analyses.reliance import verdict
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.evaluate.grader_figures import Graded, compare
-from fundus_audit.measures.coverage import gather_regions
-from fundus_audit.engine.decoding import Assignment, decode
-from fundus_audit.measures.scorer import Scorer
 from fundus_audit.measures.bootstrap import ratio
+from fundus_audit.measures.coverage import gather_regions
 from fundus_audit.measures.lift import share_lift
+from fundus_audit.measures.scorer import Scorer
+from fundus_models.imaging.photograph import load_photograph
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.specs import Head
 
@@ -103,9 +103,11 @@ def test_the_verdict(lesions, disc, expected):
 def test_random_maps_on_real_masks_are_seldom_called_above_chance(real_data):
     data = DataSettings(dataset="idrid-segmentation", data=real_data / "idrid", limit=30)
     random, shares = np.random.default_rng(0), {}
-    for decoded in decode(list(map(Assignment, read_dataset(data).records)), 96, 96):
-        geometry = decoded.photograph.geometry(96)
-        scorer = Scorer(geometry, gather_regions(geometry, decoded.expert, {}, decoded.expert), random)
+    for record in read_dataset(data).records:
+        photograph = load_photograph(record.path, 96)
+        geometry, place = photograph.geometry(96), (photograph.source_size, photograph.circle)
+        expert = {region: geometry.coverage(mask.read(*place)) for region, mask in record.masks.items()}
+        scorer = Scorer(geometry, gather_regions(geometry, expert, {}, expert), random)
         for cohort in range(200):
             values = np.maximum(random.normal(size=(21, 21)), 0).astype(np.float32)
             ranked = scorer.rank(PlacedMap(values, geometry.crop), 0.1)

@@ -12,10 +12,11 @@ from fundus_models.attribution.explainer import Explainer
 from fundus_models.attribution.methods import AttributionSettings
 from fundus_models.bundle import ModelBundle
 from fundus_models.grader import Grader
-from fundus_models.imaging.photograph import load_photograph
+from fundus_models.imaging.photograph import PhotographFile, load_photograph
 from fundus_models.networks.graders import build_grader
 from fundus_models.networks.tiles import predict_tiled
 from fundus_models.networks.unet import UNetwork
+from fundus_models.segmentation import segmenter_frames
 from fundus_models.segmenter import Segmenter
 from fundus_models.specs import BagNetwork, GraderSpec, SegmenterPart, TimmNetwork
 from fundus_models.training.fusion import fit_fusion, fuse_eyes
@@ -44,7 +45,7 @@ def test_mean_evidence_is_the_logit_on_the_papers_grid():
     (explanation,) = explain(np.random.default_rng(0).integers(256, size=(1, 512, 512, 3), dtype=np.uint8))
     evidence = explanation.heatmaps["evidence"]
     assert evidence.values.shape == (60, 60)
-    assert evidence.values.mean() == pytest.approx(np.diff(explanation.outputs)[0], abs=1e-6)
+    assert evidence.values.mean() == pytest.approx(np.diff(explanation.prediction.outputs)[0], abs=1e-6)
     assert evidence.extent == explanation.heatmaps["gradcam"].extent == (12.5, 12.5, 492.5, 492.5)
 
 
@@ -117,18 +118,41 @@ def test_tiled_output_matches_the_whole_images(encoder):
     part = SegmenterPart(network=network, preprocessing={"size": 64}, regions=["MA", "HE"])
     unet = UNetwork(part.network, 2).eval()
     # With a margin that covers the receptive field, tiling changes nothing.
-    frame = np.random.default_rng(0).integers(256, size=(30, 2600, 3), dtype=np.uint8)
-    whole = predict_tiled(unet, part, frame, tile=4096)
+    frame = np.random.default_rng(0).integers(256, size=(1, 30, 2600, 3), dtype=np.uint8)
+    whole = predict_tiled(unet, part, frame, tile=4096).numpy()
     assert whole.std(dtype=float) > 0
-    assert np.mean(np.abs(predict_tiled(unet, part, frame, tile=2048, margin=768) - whole) > 2e-3) < 1e-4
+    assert (
+        np.mean(np.abs(predict_tiled(unet, part, frame, tile=2048, margin=768).numpy() - whole) > 2e-3) < 1e-4
+    )
 
 
 def test_the_default_margin_is_enough_for_a_trained_segmenter(eyes):
     segmenter = Segmenter.load(ModelBundle.read("starter-segmenter"))
     part, network = segmenter.spec.parts[0], segmenter.networks[0]
-    frame = part.preprocessing.frame(load_photograph(str(eyes / "p04_left.jpg")))[448:704]
+    frame = part.preprocessing.frame(load_photograph(str(eyes / "p04_left.jpg")))[None, 448:704]
     whole, tiled = (predict_tiled(network, part, frame, tile) > 0.5 for tile in (1280, 512))
     assert (whole & tiled).sum() / (whole | tiled).sum() > 0.95
+
+
+def test_the_segmenter_batches_photographs_and_falls_back_when_memory_runs_out(eyes, monkeypatch):
+    monkeypatch.setattr("fundus_models.networks.batches.CPU_BATCH_PIXELS", 4 * 1152**2)
+    segmenter, shapes = Segmenter.load(ModelBundle.read("starter-segmenter")), []
+    frames = []
+    for name in ("p04_left", "p02_right"):
+        (frame,) = segmenter_frames([segmenter.spec], PhotographFile(str(eyes / f"{name}.jpg")), ["EX"])
+        frames.append([frame._replace(rows=slice(448, 704), pixels=frame.pixels[448:704])])
+    roomy = segmenter.predict(frames, probabilities=True)
+
+    def small_device(_, inputs):
+        shapes.append((len(inputs[0]), inputs[0].shape[3]))
+        if shapes[-1] > (1, 1100):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    segmenter.networks[0].register_forward_pre_hook(small_device)
+    for found, expected in zip(segmenter.predict(frames), roomy, strict=True):
+        ours, theirs = found["EX"].mask().values, expected["EX"].mask().values
+        assert found.keys() == {"EX"} and (ours & theirs).sum() > 0.95 * (ours | theirs).sum()
+    assert shapes[:3] == [(2, 1152), (1, 1152), (1, 1024)]
 
 
 @pytest.mark.slow
@@ -138,13 +162,16 @@ def test_a_montage_is_segmented_in_under_4_gb():
         import numpy as np
         from fundus_audit.train.recipe import load_recipe
         from fundus_models.imaging.geometry import Circle
-        from fundus_models.imaging.photograph import Photograph
+        from fundus_models.imaging.photograph import Photograph, PhotographFile
+        from fundus_models.segmentation import segmenter_frames
         from fundus_models.segmenter import Segmenter
         from fundus_models.specs import SegmenterSpec
         parts = load_recipe("six-field-segmenter", ["preprocessing.size=6528"]).segmenter
         montage = Photograph(np.full((6528, 6528, 3), 90, np.uint8), (6528, 6528), Circle(3264, 3264, 3264))
-        masks = Segmenter.untrained(SegmenterSpec(name="montage", parts=parts)).masks(montage)
-        assert masks["MA"].values.shape == (6528, 6528)
+        spec = SegmenterSpec(name="montage", parts=parts)
+        frames = segmenter_frames([spec], PhotographFile("", {6528: montage}), spec.regions)
+        (outputs,) = Segmenter.untrained(spec).predict([frames])
+        assert outputs["MA"].mask().values.shape == (6528, 6528)
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
     """
     peak = int(subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, check=True).stdout)

@@ -10,12 +10,12 @@ import torch
 
 from fundus_audit import Audit
 from fundus_audit.datasets.selection import DataSettings
-from fundus_audit.train.sweeps.choice import choose
-from fundus_audit.train.sweeps.space import variants
 from fundus_audit.train.assembly import assemble_bundle, make_task
 from fundus_audit.train.cohort import Candidates
 from fundus_audit.train.frames import FrameWriter
 from fundus_audit.train.recipe import RECIPES, load_recipe
+from fundus_audit.train.sweeps.choice import choose
+from fundus_audit.train.sweeps.space import variants
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.training.loop import Fit
@@ -97,12 +97,12 @@ def test_a_presegmented_grader_carries_its_segmenter(eyes, tmp_path):
     weights = make_task(recipe.grader).build(False).state_dict()
     assemble_bundle(recipe, [{"weights": weights, "fitted": {}}], [], painter).write(tmp_path / "bundle")
     from fundus_models.grader import Grader
-    from fundus_models.imaging.photograph import load_photograph
+    from fundus_models.imaging.photograph import PhotographFile
 
-    photograph = load_photograph(str(tmp_path / "p04_left.jpg"))
+    photograph = PhotographFile(str(tmp_path / "p04_left.jpg"))
     frame = Grader.load(ModelBundle.read(tmp_path)).frame(photograph)
     assert np.array_equal(frame, np.load(cohort.prepared["p04_left"].example.path))
-    assert not np.array_equal(frame, recipe.grader.preprocessing.frame(photograph))
+    assert not np.array_equal(frame, recipe.grader.preprocessing.frame(photograph.decoded_for()))
 
 
 def test_a_larger_lambda_gives_sparser_maps(eyes, tmp_path):

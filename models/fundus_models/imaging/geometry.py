@@ -85,9 +85,8 @@ class Geometry:
         box = tuple((on_pixels.clip(0, 1) * picture.size).ravel())
         left, top, right, bottom = shown
         framed = np.zeros((self.size[1], self.size[0], 3), np.uint8)
-        framed[top:bottom, left:right] = picture.resize(
-            (right - left, bottom - top), Image.Resampling.BILINEAR, box
-        )
+        resized = picture.resize((right - left, bottom - top), Image.Resampling.BILINEAR, box)
+        framed[top:bottom, left:right] = np.asarray(resized)
         return framed
 
     def glance(self, pixels: np.ndarray) -> np.ndarray:

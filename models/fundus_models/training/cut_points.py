@@ -1,5 +1,7 @@
 """Choose where a single output passes from one class to the next."""
 
+from itertools import product
+
 import numpy as np
 
 
@@ -26,6 +28,6 @@ def fit_cut_points(outputs: np.ndarray, truth: np.ndarray, start: np.ndarray) ->
         predicted = np.searchsorted(np.r_[cuts[:index], cut, cuts[index + 1 :]], outputs)
         return float(np.nan_to_num(quadratic_kappa(confusion_matrix(truth, predicted, len(cuts) + 1))))
 
-    for index in [*range(len(cuts))] * 3:
+    for _, index in product(range(3), range(len(cuts))):
         cuts[index] = start[index] + moves[np.argmax([kappa(index, start[index] + move) for move in moves])]
     return tuple(cuts.round(4).tolist())

@@ -62,7 +62,7 @@ class SegmentingTask:
     ) -> list[dict[str, PixelCounts]]:
         counts: dict[str, PixelCounts] = defaultdict(PixelCounts)
         for example in examples:
-            predicted = predict_tiled(network, self.settings, np.load(example.path))
+            predicted = predict_tiled(network, self.settings, np.load(example.path)[None])[0].cpu().numpy()
             truth = np.load(str(example.masks_path))
             for region, probability, coverage in zip(self.settings.regions, predicted, truth, strict=True):
                 if region in example.marks:

@@ -83,10 +83,8 @@ def _run(command: str, plan: AuditPlan, resources: Resources, out: Path) -> Summ
             from fundus_audit.audit.report.page import write_report
 
             write_report(job.run)
-        job.tracker.metrics(headline_metrics(summary))
-        job.tracker.artifacts(
-            *(out / name for name in ("report.html", "summary.json", "predictions.parquet", "scores.parquet"))
-        )
+        logged = ("report.html", "summary.json", "predictions.parquet", "scores.parquet")
+        job.log(headline_metrics(summary), *(out / name for name in logged))
     return summary
 
 

@@ -14,6 +14,7 @@ from fundus_audit.engine.assignment import Assignment, describe_photographs, fil
 from fundus_audit.engine.models import Models
 from fundus_audit.engine.quality import QualityFilter
 from fundus_audit.engine.stored_masks import StoredMasks
+from fundus_models.attribution.methods import METHODS
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,10 @@ class AuditPlan:
 
     @cached_property
     def assignments(self) -> list[Assignment]:
-        sampled, kept = set(self.order[: self.settings.sample]), set(self.order[: self.settings.keep_maps])
-        if self.settings.checks:
-            kept |= sampled
+        settings, sampled = self.settings, set()
+        if settings.checks or any(METHODS[name].costly for name in settings.methods):
+            sampled = set(self.order[: settings.sample])
+        kept = set(self.order[: max(settings.keep_maps, settings.sample if settings.checks else 0)])
         assigned = []
         for number, record in enumerate(self.dataset.records):
             masks = self.stored_masks[number] if self.stored_masks else None

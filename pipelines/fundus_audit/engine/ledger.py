@@ -46,7 +46,7 @@ class Ledger:
         self._began = self._saved = time.monotonic()
 
     def waiting(self, among: Sequence[Assignment] | None = None) -> list[Assignment]:
-        """Those that are new, changed, or failed in an earlier run of the job."""
+        """Those that are new, changed, new to the sample, or that failed in an earlier run of the job."""
         assignments = self.assignments.values() if among is None else among
         return [each for each in assignments if each.record.image_id not in self._done]
 
@@ -126,7 +126,7 @@ class Ledger:
         return [self.run, *self._parts()] if (self.run / self.index.file).exists() else self._parts()
 
     def _read_index(self, place: Path) -> None:
-        columns = ["image_id", "path", "reason", "stamp", "kept", "sampled"]
+        columns = ["image_id", "path", "reason", "stamp", "sampled"]
         for batch in pq.ParquetFile(place / self.index.file).iter_batches(columns=columns):
             for row in batch.to_pylist():
                 image_id, wanted = row["image_id"], self.assignments.get(row["image_id"])
@@ -155,4 +155,4 @@ def _is_enough(row: Mapping[str, Any], wanted: Assignment) -> bool:
         return False
     if row["reason"]:
         return row["reason"].startswith(FILTERED)
-    return (row["kept"] or not wanted.kept) and (row["sampled"] or not wanted.sampled)
+    return row["sampled"] or not wanted.sampled

@@ -6,7 +6,7 @@ joins their rows into tables. Running it again does what failed, changed or was 
 
 import os
 import sys
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +20,7 @@ from fundus_audit.engine.quality import FILTERED
 from fundus_audit.engine.resources import Resources
 from fundus_audit.engine.stages import Failure, Stages, stop_if_fatal
 from fundus_audit.engine.tables import Table
-from fundus_audit.engine.tracking import Tracker
+from fundus_audit.engine.tracking_process import tracked
 from fundus_models.errors import InputError
 from fundus_models.storage import readable
 
@@ -53,7 +53,7 @@ def start_job(
             _require_finished(run, settings)
         job = Job(run, settings, ledger, workers, stack)
         if isinstance(workers, Resources):
-            job.tracker = stack.enter_context(Tracker.start(out, command, settings))
+            job.log = stack.enter_context(tracked(out, command, settings))
         waiting = len(ledger.waiting()) if ledger else 0
         if not waiting:
             job.say("Every photograph is already done.")
@@ -73,7 +73,8 @@ class Job:
         workers: Resources | Workers,
         stack: ExitStack,
     ) -> None:
-        self.run, self.settings, self.ledger, self.tracker = run, settings, ledger, Tracker("")
+        self.run, self.settings, self.ledger = run, settings, ledger
+        self.log: Callable[..., None] = lambda metrics, *artifacts: None
         self._workers, self._stack, self._quiet = workers, stack, not isinstance(workers, Resources)
         self._device = run.record.get("device")
 
@@ -118,9 +119,8 @@ class Job:
         # This file outlives a job that died in its own process. On Ray, the photograph to blame fails alone.
         marker = self.run.path / ".in-process"
         self._stack.callback(marker.unlink, missing_ok=True)
-        on_cluster = os.environ.get("RAY_ADDRESS") or (
-            "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        )
+        ray = sys.modules.get("ray")
+        on_cluster = os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized())
         if photographs <= SMALL_JOB and not on_cluster and not marker.exists():
             from fundus_audit.engine.local import LocalWorkers
 

@@ -51,7 +51,7 @@ def evaluate_masks(
     work = ComparingMasks(models.specs, {record.image_id: record.masks for record in second.records})
     with start_job(out, "evaluate", settings, assignments, [OVERLAPS], resources) as job:
         job.complete(photograph_stages(work, models)._replace(largest_batch=2))
-        run, tracker = job.run, job.tracker
+        run = job.run
         images = run.table("images")
         if isinstance(judged, ModelBundle):
             images = images[images.status == "ok"]
@@ -63,7 +63,7 @@ def evaluate_masks(
         summary = {"regions": regions, "notes": dataset.notes, "settings": settings}
         write_json(out / "summary.json", summary)
         figures = {name.removesuffix(".value"): value for name, value in flatten(regions).items()}
-        tracker.metrics({name: value for name, value in figures.items() if name.count(".") == 1})
+        metrics = {name: value for name, value in figures.items() if name.count(".") == 1}
         report = write_page(__package__, "segmentation.html", out / "report.html", name=out.name, **summary)
-        tracker.artifacts(report, out / "summary.json")
+        job.log(metrics, report, out / "summary.json")
     return summary

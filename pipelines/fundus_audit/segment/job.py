@@ -43,7 +43,7 @@ def segment(
         job.complete(photograph_stages(Segmenting(models.specs), models))
         areas = job.run.table("masks", columns=["region", "area_share"])
         found = (areas.area_share > 0).groupby(areas.region, sort=False).mean().to_dict()
-        job.tracker.metrics({f"found/{region}": share for region, share in found.items()})
+        job.log({f"found/{region}": share for region, share in found.items()})
     return found
 
 

@@ -30,7 +30,7 @@ TABLE = Table(
 
 STEP_COUNTS = (3, 4, 5, 6, 7, 8, 10, 12, 16, 24)
 DECIDING_REGIONS = ("lesions", "OD", "rim")
-TOLERANCE = 0.008  # of a lift; what is left of 1% is for the full count's own error
+TOLERANCE = 0.01  # of a lift
 FEWEST_PHOTOGRAPHS = 12
 _WEIGHT_OF_SHARES = 100  # An error of 1% in a share counts as much as one of 10% in the map.
 
@@ -41,11 +41,11 @@ def _products(step_maps: np.ndarray, coverage: Mapping[Region, np.ndarray]) -> l
     `products` are the inner products of the steps' maps, scaled so that the whole map's with itself is 1.
     `slopes` say how fast each deciding region's share grows with each step's weight.
     """
-    whole = np.float32(gauss_legendre(len(step_maps))[1]) @ step_maps
+    whole = np.array(gauss_legendre(len(step_maps))[1], np.float32) @ step_maps
     if not (np.isfinite(whole).all() and whole.max() > 0):
         return []
     positive = np.maximum(whole, 0)
-    by_name = {name: values for (name, _), values in reversed(coverage.items())}  # An expert's mask wins.
+    by_name = {name: values for (name, _), values in reversed([*coverage.items()])}  # An expert's mask wins.
     regions = np.stack([by_name.get(name, np.zeros_like(whole)) for name in DECIDING_REGIONS], axis=1)
     shares = positive @ regions / positive.sum()
     slopes = (step_maps * (whole > 0)) @ (regions - shares) / positive.sum()
@@ -125,8 +125,8 @@ def choose(tried: pd.DataFrame, candidates: Sequence[Weights], full_steps: int) 
     if tried.image_id.nunique() < FEWEST_PHOTOGRAPHS:
         return None
     variant = ["precision", "steps", "fitted"]
-    sums = tried[tried.region.isin(DECIDING_REGIONS)].groupby([*variant, "region", "mask_source"]).sum(True)
-    errors = (sums.attribution_share / sums.full_share - 1).abs().groupby(variant).max()
+    by_region = tried[tried.region.isin(DECIDING_REGIONS)].groupby([*variant, "region", "mask_source"])
+    errors = by_region.apply(_likely_error).groupby(variant).max()
     steps, weights = full_steps, None
     for candidate in reversed(candidates):
         count = int(np.count_nonzero(candidate))
@@ -135,6 +135,15 @@ def choose(tried: pd.DataFrame, candidates: Sequence[Weights], full_steps: int) 
         steps, weights = count, tuple(candidate)
     passing = [p for p in get_args(Precision) if errors.get((p, steps, bool(weights)), np.inf) <= TOLERANCE]
     return Effort(weights, passing[0] if passing else "float32")
+
+
+def _likely_error(photographs: pd.DataFrame) -> float:
+    """The relative change in their lift, plus its standard error."""
+    changes, full = photographs.attribution_share - photographs.full_share, photographs.full_share
+    if not full.any():
+        return np.inf if changes.any() else 0
+    change = changes.sum() / full.sum()
+    return abs(change) + np.linalg.norm(changes - change * full) / full.sum()
 
 
 class Convergence(ByRegion):

@@ -63,8 +63,8 @@ def cautions(summary: Summary) -> list[str]:
     for pair in summary["controls"]:
         if pair["control"] in ("other_patient", "random_weights") and pair["verdict"] != "above chance":
             said.append(
-                f"On {pair['mask_source']} lesions, {method_title(pair['method'])} of {pair['model']} does not "
-                f"clearly beat {CONTROLS[pair['control']]}."
+                f"On {pair['mask_source']} lesions, {method_title(pair['method'])} of {pair['model']} does "
+                f"not clearly beat {CONTROLS[pair['control']]}."
             )
     if any(row["mask_source"] == "predicted" for row in summary["regions"]):
         said.append("Scores on predicted masks measure agreement with a segmenter, not with an expert.")

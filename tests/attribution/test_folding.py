@@ -3,14 +3,10 @@ import segmentation_models_pytorch as smp
 import timm
 import torch
 import torchvision
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
-from fundus_models.networks import winograd
-from fundus_models.networks.packed import ACTIVATIONS, PackedConv
+from fundus_models.networks.folding import folded as fold
 from fundus_models.networks.tracing import input_gradient, relative_error
-from fundus_models.networks.folding import tune
 
 
 def errors(ours, reference, inputs):
@@ -26,29 +22,6 @@ def count(network, kind):
     return sum(isinstance(layer, kind) for layer in network.modules())
 
 
-@given(
-    kernel=st.sampled_from([1, 2, 3, 5, (1, 3)]),
-    stride=st.integers(1, 2),
-    padding=st.integers(0, 3),
-    dilation=st.integers(1, 2),
-    groups=st.sampled_from([1, 2, 6]),
-    activation=st.sampled_from(list(ACTIVATIONS)),
-)
-def test_a_packed_convolution_equals_the_plain_one(kernel, stride, padding, dilation, groups, activation):
-    conv = nn.Conv2d(6, 12, kernel, stride, padding, dilation, groups).requires_grad_(False)
-    packed = PackedConv(conv, activation)
-    for shape in (2, 6, 11, 14), (1, 6, 20, 9):
-        assert max(errors(packed, nn.Sequential(conv, activation()), 8 * torch.randn(shape))) < 1e-4
-
-
-@pytest.mark.parametrize("shape", [(1, 128, 16, 16), (2, 128, 17, 22)])
-def test_winograd_tiles_equal_the_plain_convolution(shape):
-    conv = nn.Conv2d(128, 136, 3, padding=1).requires_grad_(False)
-    assert winograd.pays(conv, shape)
-    ours = nn.Sequential(PackedConv(conv, nn.Identity), nn.SiLU(inplace=True))
-    assert max(errors(ours, nn.Sequential(conv, nn.SiLU()), torch.randn(shape))) < 1e-4
-
-
 @pytest.mark.parametrize(
     "build",
     [
@@ -61,10 +34,10 @@ def test_winograd_tiles_equal_the_plain_convolution(shape):
 )
 def test_every_norm_is_folded_and_nothing_changes_on_other_inputs(as_trained, build):
     network = as_trained(build())
-    tuned = tune(network, torch.randn(1, 3, 64, 64), gradients=True)
+    tuned = fold(network, torch.randn(1, 3, 64, 64), gradients=True)
     outputs, gradients, without = errors(tuned, network, torch.randn(2, 3, 96, 64))
     assert max(outputs, without) < 1e-4 and gradients < 1e-2
-    assert count(tuned, PackedConv) and count(network, nn.BatchNorm2d) and not count(network, PackedConv)
+    assert count(network, nn.BatchNorm2d)
     unused = "layer" if isinstance(network, smp.Unet) else "none"
     assert all(unused in name for name, layer in tuned.named_modules() if isinstance(layer, nn.BatchNorm2d))
 
@@ -89,8 +62,8 @@ class Quirky(nn.Module):
     ],
     ids=["output changes", "gradient changes", "changed in place", "needs its layout", "reads its layers"],
 )
-def test_tuning_stops_short_of_changing_a_network(as_trained, step, folded):
+def test_folding_stops_short_of_changing_a_network(as_trained, step, folded):
     network = as_trained(Quirky(step))
-    tuned = tune(network, torch.randn(1, 3, 16, 16), gradients=True)
+    tuned = fold(network, torch.randn(1, 3, 16, 16), gradients=True)
     assert max(errors(tuned, network, torch.randn(2, 3, 16, 16))) < 1e-5
     assert count(tuned, nn.BatchNorm2d) == (not folded)
