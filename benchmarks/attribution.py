@@ -22,10 +22,10 @@ from fundus_models.attribution import lime, rise, smoothgrad
 from fundus_models.attribution.explainer import Explainer
 from fundus_models.attribution.methods import METHODS, AttributionSettings
 from fundus_models.grader import Grader
-from fundus_models.imaging.photograph import load_photograph
+from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.networks.folding import frozen_copy
 from fundus_models.networks.heads import disease_score
 from fundus_models.networks.tracing import relative_error
-from fundus_models.networks.folding import frozen_copy
 
 COMPARED = "gradcam,hirescam,ig,smoothgrad,occlusion,lime,rise"
 
@@ -151,9 +151,9 @@ def rows(subjects: Subjects) -> Iterator[Row]:
     for title, grader in subjects.graders().items():
         explainer, operations = (
             Explainer(grader, settings),
-            count_operations(grader.network, grader.spec.decode_size),
+            count_operations(grader.network, grader.spec.preprocessing.size),
         )
-        frames = grader.frame(load_photograph(subjects.records[0].path))[None]
+        frames = grader.frame(PhotographFile(subjects.records[0].path))[None]
         peers = Peers(explainer, frames, "retina")
         for name in settings.methods:
             method, ours = METHODS[name], partial(explainer.explain, frames, ["retina"], [name])

@@ -1,11 +1,12 @@
-"""The audit that a competent user would write: a DataLoader, Pillow, Captum and NumPy.
+"""The default audit as a competent user would write it: a DataLoader, plain PyTorch, Captum and NumPy.
 
-    python competent_script.py FOLDER BUNDLE OUT.csv
+    python competent_script.py FOLDER BUNDLE IG_STEPS OUT.csv
 
-It scores Grad-CAM with the same measures on the same regions, but without their chance levels.
+It predicts masks, makes Grad-CAM and Integrated Gradients maps, and scores them with the same measures, but
+without their chance levels. It is given our decoder, preprocessing and vessel filter, so both sides see the
+same pixels, and only its networks, attribution and scoring are its own.
 """
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -13,36 +14,31 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
-import timm
 import torch
-from captum.attr import LayerGradCam
-from PIL import Image
-from safetensors.torch import load_file
+from captum.attr import IntegratedGradients, LayerGradCam
 from skimage.filters import threshold_otsu
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import functional
 
+from fundus_audit.measures.vessels import find_vessels
+from fundus_models.bundle import ModelBundle
+from fundus_models.grader import Grader
+from fundus_models.imaging.inpainting import blurred
+from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.imaging.preprocessing import Preprocessing
+from fundus_models.networks.heads import disease_score
+from fundus_models.segmenter import Segmenter
+
 SCORE_SIZE = 512
-RADII = np.hypot(*np.mgrid[-1 : 1 : SCORE_SIZE * 1j, -1 : 1 : SCORE_SIZE * 1j])
 
 
-def open_photograph(path: str | Path, size: int) -> tuple[Image.Image, tuple[int, ...]]:
-    image = Image.open(path).convert("RGB")
-    left, top, right, bottom = (
-        8 * edge for edge in image.reduce(8).convert("L").point(lambda v: v > 12).getbbox()
-    )
-    middle, half = (top + bottom) // 2, (right - left) // 2
-    box = (left, middle - half, right, middle + half)
-    return image.crop(box).resize((size, size), Image.Resampling.BILINEAR), box
-
-
-def as_input(image: Image.Image) -> torch.Tensor:
-    return functional.normalize(functional.to_tensor(image), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+def as_input(frame: np.ndarray, preprocessing: Preprocessing) -> torch.Tensor:
+    return functional.normalize(functional.to_tensor(frame), preprocessing.mean, preprocessing.std)[None]
 
 
 def score(heat: np.ndarray, masks: dict[str, np.ndarray], retina: np.ndarray) -> list[dict]:
-    values = cv2.resize(heat, retina.shape)[retina]
-    regions = {name: mask[retina] for name, mask in masks.items()} | {"rim": RADII[retina] > 0.9}
+    values = cv2.resize(np.maximum(heat, 0), retina.shape)[retina]
+    regions = {name: mask[retina] for name, mask in masks.items()}
     if lesions := [regions[name] for name in ("MA", "HE", "EX", "SE") if name in regions]:
         regions["lesions"] = np.any(lesions, axis=0)
     regions["other"] = ~np.any(list(regions.values()), axis=0)
@@ -64,56 +60,58 @@ def score(heat: np.ndarray, masks: dict[str, np.ndarray], retina: np.ndarray) ->
 
 
 class Photographs(Dataset):
-    def __init__(self, folder: Path, size: int) -> None:
-        self.folder, self.size, self.paths = folder, size, sorted(folder.glob("*.jpg"))
+    def __init__(self, folder: Path, grading: Preprocessing, segmenting: list[Preprocessing]) -> None:
+        self.grading, self.segmenting, self.paths = grading, segmenting, sorted(folder.glob("*.jpg"))
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple:
-        path = self.paths[index]
-        image, box = open_photograph(path, self.size)
-        masks = {
-            file.parent.name: np.array(
-                Image.open(file).convert("L").crop(box).resize(RADII.shape, Image.Resampling.BOX)
-            )
-            > 0
-            for file in self.folder.glob(f"masks/*/{path.stem}.*")
-        }
+        photograph = PhotographFile(str(self.paths[index])).decoded_for()
+        frame, geometry = self.grading.frame(photograph), photograph.geometry(SCORE_SIZE)
         return (
-            path.stem,
-            as_input(image),
-            masks,
-            (RADII <= 1) & (np.array(image.resize(RADII.shape))[..., 0] > 0),
+            self.paths[index].stem,
+            [as_input(each, self.grading) for each in (frame, blurred(frame))],
+            [as_input(each.frame(photograph), each) for each in self.segmenting],
+            {"vessels": find_vessels(photograph).values, "rim": ~geometry.retina(0.1)},
+            geometry.retina().copy(),
         )
 
 
-def main(folder: Path, bundle: Path, out: Path) -> None:
-    spec, device = (
-        json.loads((bundle / "bundle.json").read_text()),
-        "cuda" if torch.cuda.is_available() else "cpu",
-    )
-    model = timm.create_model(spec["network"]["backbone"], num_classes=5).eval().to(device)
-    model.load_state_dict(
-        {k.removeprefix("grader."): v for k, v in load_file(bundle / "weights.safetensors").items()}
-    )
-    seen, rows = [], []
+def main(folder: str, bundle: str, steps: str, out: str) -> None:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    grader = Grader.load(ModelBundle.read(bundle), device)
+    segmenter = Segmenter.load(ModelBundle.read("starter-segmenter"), device)
+    network, parts, rows = grader.network.requires_grad_(False), segmenter.spec.parts, []
 
     def disease(inputs: torch.Tensor) -> torch.Tensor:
-        seen.append(logits := model(inputs))
-        return logits[:, 1:].logsumexp(1) - logits[:, 0]
+        return disease_score(grader.spec.head, network(inputs))
 
-    layer = next(getattr(model, name) for name in ("layer4", "blocks") if hasattr(model, name))
-    photographs = Photographs(folder, spec["preprocessing"]["size"])
-    for name, inputs, masks, retina in DataLoader(photographs, None, num_workers=min(os.cpu_count(), 16)):
-        heat = LayerGradCam(disease, layer).attribute(inputs[None].to(device), relu_attributions=True)
-        scores = score(
-            heat[0, 0].detach().cpu().numpy(), {k: v.numpy() for k, v in masks.items()}, retina.numpy()
-        )
-        predicted = int(seen.pop().argmax())
-        rows += [row | {"image_id": name, "predicted": predicted} for row in scores]
+    layer = next(getattr(network, name) for name in ("layer4", "blocks") if hasattr(network, name))
+    photographs = Photographs(Path(folder), grader.spec.preprocessing, [part.preprocessing for part in parts])
+    for name, pair, frames, masks, retina in DataLoader(
+        photographs, None, num_workers=min(os.cpu_count(), 16)
+    ):
+        inputs, baseline = (each.to(device) for each in pair)
+        masks = {region: mask.numpy() for region, mask in masks.items()}
+        with torch.no_grad():
+            predicted = network(inputs)[0].tolist()
+            for part, unet, frame in zip(parts, segmenter.networks, frames, strict=True):
+                for region, plane in zip(part.regions, unet(frame.to(device))[0, 0].sigmoid(), strict=True):
+                    marked = (plane >= part.thresholds[region]).float().cpu().numpy()
+                    masks[region] = cv2.resize(marked, retina.shape, interpolation=cv2.INTER_AREA) > 0.25
+        batch = 32 if device == "cuda" else 1  # On a CPU, one at a time is Captum's fastest.
+        maps = {
+            "gradcam": LayerGradCam(disease, layer).attribute(inputs),
+            "ig": IntegratedGradients(disease).attribute(
+                inputs, baseline, n_steps=int(steps), internal_batch_size=batch
+            ),
+        }
+        for method, heat in maps.items():
+            scores = score(heat[0].sum(0).float().detach().cpu().numpy(), masks, retina.numpy())
+            rows += [row | {"image_id": name, "method": method, "outputs": predicted} for row in scores]
     pd.DataFrame(rows).to_csv(out)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*sys.argv[1:])

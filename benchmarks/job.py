@@ -1,82 +1,98 @@
-"""The whole Grad-CAM audit against competent_script.py, each as its own process.
+"""The whole default job beside competent_script.py, and beside an earlier release, each as its own process.
 
-Each runs on a few photographs and on many. The difference gives the steady rate, and the rest is start-up.
+The time that counts in a large run is that of each further photograph. A peer runs on a few photographs and
+on more, and the difference gives its rate. Ours is timed from the end of the kept photographs.
 """
 
+import json
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from subjects import Subjects
 from timing import Row
 
+from fundus_audit.audit.options import AuditSettings
 
-def seconds(*command: object) -> float:
+FEW = 2
+
+
+def timed_lines(*command: object, source: Path | None = None) -> list[tuple[float, str]]:
+    """Each line that Python prints, and last its exit, with the seconds since it started."""
+    environment = os.environ | ({"PYTHONPATH": f"{source}/models:{source}/pipelines"} if source else {})
     start = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, command)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    with subprocess.Popen(
+        [sys.executable, *map(str, command)], stdout=subprocess.PIPE, text=True, env=environment
+    ) as job:
+        lines = [(time.perf_counter() - start, line) for line in job.stdout]
+    if job.returncode:
+        raise SystemExit(f"{command} failed.")
+    return [*lines, (time.perf_counter() - start, "")]
 
 
 def linked(subjects: Subjects, count: int) -> Path:
-    """A plain folder of `count` photographs and their masks, repeating them as need be."""
+    """A plain folder of `count` photographs with no masks, repeating them as need be."""
     folder = subjects.scratch / f"linked-{count}"
-    for number in range(0 if folder.exists() else count):
-        record = subjects.records[number % len(subjects.records)]
-        links = {folder / f"{number}.jpg": record.path}
-        files = {region: mask.path for region, mask in record.masks.items() if hasattr(mask, "path")}
-        links |= {
-            folder / "masks" / region / f"{number}{Path(path).suffix}": path for region, path in files.items()
-        }
-        for link, target in links.items():
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(target)
+    if not folder.exists():
+        folder.mkdir()
+        for number in range(count):
+            (folder / f"{number}.jpg").symlink_to(subjects.records[number % len(subjects.records)].path)
     return folder
 
 
+def explain(subjects: Subjects, count: int, *flags: str, source: Path | None = None) -> tuple[list, Path]:
+    out = subjects.scratch / f"runs-{time.time_ns()}" / "run"
+    command = ["-m", "fundus_audit", "explain", "--data", linked(subjects, count), *flags, "--out", out]
+    return timed_lines(*command, source=source), out
+
+
+def rate(run: Callable[[int], list], further: int) -> float:
+    return (run(FEW + further)[-1][0] - run(FEW)[-1][0]) / further
+
+
 def rows(subjects: Subjects) -> Iterator[Row]:
-    scale = 10 if subjects.device.type == "cuda" else 1
-    for title, grader in subjects.graders().items():
-        grader.bundle().write(bundle := subjects.scratch / grader.spec.name)
-        # The script is given fewer, because it takes longer over each.
-        our_counts, peer_counts = (16 * scale, 336 * scale), (16 * scale, 96 * scale)
-        flags = [
-            "--model",
-            bundle,
-            "--segmenter=none",
-            "--methods=gradcam",
-            "--no-checks",
-            "--no-dust",
-            "--keep-maps=16",
-        ]
-        ours = [
-            seconds(
-                "-m",
-                "fundus_audit",
-                "explain",
-                "--data",
-                linked(subjects, n),
-                *flags,
-                "--out",
-                f"{bundle}-{n}",
-            )
-            for n in our_counts
-        ]
-        script = Path(__file__).with_name("competent_script.py")
-        peer = [seconds(script, linked(subjects, n), bundle, f"{bundle}.csv") for n in peer_counts]
-        (our_rate, our_start), (peer_rate, peer_start) = (
-            np.polyfit(our_counts, ours, 1),
-            np.polyfit(peer_counts, peer, 1),
+    for model in subjects.models:
+        yield from _further_photographs(subjects, model)
+
+
+def _further_photographs(subjects: Subjects, model: str) -> Iterator[Row]:
+    kept, further = subjects.kept or AuditSettings().keep_maps, subjects.further
+    flags = f"--model={model}", "--no-checks", "--no-dust"  # They cost the same however large the run is.
+    lines, run = explain(subjects, kept + 3 * further, *flags, f"--keep-maps={kept}")
+    settled = next(seconds for seconds, line in lines if "Integrated Gradients goes on" in line)
+    finished = next(seconds for seconds, line in lines if line.startswith(f"{kept + 3 * further:,} of"))
+    ours = (finished - settled) / (3 * further)
+    trial = json.loads((run / "summary.json").read_bytes())["convergence"]
+    error = max(abs(row["error"]["value"]) for row in trial if row["region"] in ("lesions", "OD", "rim"))
+    task = f"Each further photograph, {Path(model).name} at {trial[0]['steps']} steps"
+    script, table = Path(__file__).with_name("competent_script.py"), subjects.scratch / "script.csv"
+    for steps in (trial[0]["steps"], 32):
+        peer = rate(
+            lambda n, steps=steps: timed_lines(script, linked(subjects, n), model, steps, table), further
         )
-        run = f"{bundle}-{our_counts[1]}"
-        both = pd.read_parquet(f"{run}/scores.parquet").merge(
-            pd.read_csv(f"{bundle}.csv", dtype={"image_id": str}), on=["image_id", "region"]
+        yield Row(task, ours, peer, f"competent script at {steps} steps", error)
+    both = pd.read_parquet(run / "scores.parquet").merge(
+        pd.read_csv(table, dtype={"image_id": str}), on=["image_id", "method", "region"]
+    )
+    agreement = both.attribution_share_x.corr(both.attribution_share_y)
+    print(f"The script's attribution shares correlate with ours at {agreement:.4f}.", file=sys.stderr)
+    if subjects.release:
+        peer = rate(
+            lambda n: explain(subjects, n, *flags, "--keep-maps=0", source=subjects.release)[0], further
         )
-        own, theirs = both[["attribution_share_x", "attribution_share_y"]].dropna().to_numpy().T
-        error = np.linalg.norm(own - theirs) / np.linalg.norm(theirs)
-        yield Row(f"Grad-CAM audit per photograph, {title}", our_rate, peer_rate, "competent script", error)
-        yield Row(f"Its start-up, summary and report, {title}", our_start, peer_start, "competent script")
-    yield Row("Rebuild the report", seconds("-m", "fundus_audit", "report", run), 0, "")
+        yield Row(task, ours, peer, "earlier release", error)
+
+
+def small_jobs(subjects: Subjects) -> Iterator[Row]:
+    for flags in ((), ("--no-checks",), ("--no-checks", "--segmenter=none")):
+        job = partial(explain, subjects, 12, "--methods=gradcam", *flags)
+        ours = job()[0][-1][0]
+        peer = job(source=subjects.release)[0][-1][0] if subjects.release else 0
+        yield Row(
+            f"Grad-CAM on 12 photographs, report included {' '.join(flags)}", ours, peer, "earlier release"
+        )

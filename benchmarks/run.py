@@ -14,10 +14,11 @@ import training
 from subjects import NETWORKS, Subjects
 from timing import peak_rate, print_rows
 
+from fundus_audit.cli import set_up_memory
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.sample import write_sample
 from fundus_audit.datasets.selection import DataSettings
-from fundus_models.networks.inputs import best_device
+from fundus_audit.engine.local import local_device
 
 PARTS = {
     "decoding": stages.decoding,
@@ -25,7 +26,9 @@ PARTS = {
     "segmentation": stages.segmentation,
     "attribution": attribution.rows,
     "training": training.rows,
+    "stages": stages.stage_costs,
     "job": job.rows,
+    "small-jobs": job.small_jobs,
 }
 
 
@@ -34,6 +37,10 @@ def main(
     dataset: str = "folder",
     only: str = ",".join(PARTS),
     networks: str = "MobileNetV1,ResNet-50",
+    model: tuple[str, ...] = ("starter-grader",),
+    kept: int | None = None,
+    further: int = 12,
+    release: Path | None = None,
 ) -> None:
     """
     Parameters
@@ -43,17 +50,29 @@ def main(
     only
         The parts to run, separated by commas.
     networks
-        Any of MobileNetV1, MobileNetV3 and ResNet-50.
+        Any of MobileNetV1, MobileNetV3 and ResNet-50, with random weights, for timing single methods.
+    model
+        A trained grader for the whole job, whose weights decide how many steps it needs. May be repeated.
+    kept
+        The job's --keep-maps.
+    further
+        How many further photographs each peer is timed on. Ours gets three times as many.
+    release
+        A checkout of an earlier release, to time beside this one.
     """
     if unknown := {*only.split(","), *networks.split(",")} - {*PARTS, *NETWORKS}:
         raise SystemExit(
             f"No part or network {min(unknown)!r}. Choose from {', '.join([*PARTS, *NETWORKS])}."
         )
-    device = best_device()
+    set_up_memory()
+    device = torch.device(local_device())
     with tempfile.TemporaryDirectory() as scratch:
         folder = data or write_sample(Path(scratch, "generated"), count=8, size=3072)
-        records = read_dataset(DataSettings(data=folder, dataset=dataset, limit=80)).records
-        subjects, peak = Subjects(records, networks.split(","), device, Path(scratch)), peak_rate(device)
+        records = read_dataset(DataSettings(data=folder, dataset=dataset, limit=200)).records
+        subjects = Subjects(
+            records, networks.split(","), device, Path(scratch), model, kept, further, release
+        )
+        peak = peak_rate(device)
         machine = torch.cuda.get_device_name() if device.type == "cuda" else platform.machine()
         print(f"{machine}, {os.cpu_count()} cores, {peak / 1e9:.0f} GFLOP/s, torch {torch.__version__}.")
         print(f"Photographs: {folder if data else 'generated'}.\n")

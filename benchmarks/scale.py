@@ -17,15 +17,19 @@ import numpy as np
 import psutil
 import pyarrow as pa
 
-from fundus_audit.audit.plan import TABLES, AuditPlan
+from fundus_audit.audit import checking
+from fundus_audit.audit.cameras import survey_cameras
+from fundus_audit.audit.explaining import TABLES
+from fundus_audit.audit.job import conclude
 from fundus_audit.audit.options import AuditSettings
+from fundus_audit.audit.plan import AuditPlan
+from fundus_audit.audit.report.page import write_report
 from fundus_audit.datasets.files import photograph_record
 from fundus_audit.datasets.record import Dataset
-from fundus_audit.engine.quality import QualityFilter
-from fundus_audit.audit.report.page import write_report
 from fundus_audit.engine.folder import claim_run
-from fundus_audit.engine.parts import Parts
-from fundus_audit.engine.tables import SCHEMAS
+from fundus_audit.engine.ledger import Ledger
+from fundus_audit.engine.models import Models
+from fundus_audit.engine.quality import QualityFilter
 
 app = cyclopts.App(help=__doc__)
 
@@ -104,74 +108,50 @@ def rows(count: int = 887_020, regions: int = 3) -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(f"{step}: {time.monotonic() - began:.0f} s so far, peak {peak:.2f} GB", flush=True)
 
-    def table(name: str, ids: list[str], **given: object) -> pa.Table:
-        columns = {f.name: random.random(len(ids)) for f in SCHEMAS[name] if f.type == pa.float64()}
+    def table(name: str, ids: list[str], **given: object) -> dict[str, pa.Table]:
+        (schema,) = (each.schema for each in TABLES if each.name == name)
+        columns = {f.name: random.random(len(ids)) for f in schema if f.type == pa.float64()}
         columns |= {
             key: value if isinstance(value, list) else [value] * len(ids) for key, value in given.items()
         }
         columns["image_id"] = ids
-        return pa.table(
-            [columns.get(f.name, pa.nulls(len(ids), f.type)) for f in SCHEMAS[name]], schema=SCHEMAS[name]
-        )
+        arrays = [columns.get(f.name, pa.nulls(len(ids), f.type)) for f in schema]
+        return {f"{name}.parquet": pa.table(arrays, schema=schema)}
+
+    def results(ids: list[str]) -> dict[str, pa.Table]:
+        grades = random.integers(5, size=len(ids)).tolist()
+        names = ["rim", "other", "outside", "dust", "OD", "MC", "vessels", "MA", "HE", "EX", "SE", "lesions"]
+        scored = {"model": "m", "method": "gradcam", "mask_source": "derived", "status": "ok"}
+        scores = table("scores", ids * regions, region=[n for n in names[:regions] for _ in ids], **scored)
+        correct = [grade == 2 for grade in grades]
+        return scores | table("predictions", ids, model="m", predicted=2, truth=grades, correct=correct)
 
     records = [
         photograph_record(_name(n), f"/data/eyepacs/train/{_name(n)}.jpeg", _name(n)) for n in range(count)
     ]
     settings = AuditSettings(methods="gradcam", checks=False, dust=False)
     plan = AuditPlan(
-        Dataset(records), settings, {}, [], QualityFilter(), {"models": {"m": {"classes": list("abcde")}}}
+        Dataset(records), settings, Models(), QualityFilter(), {"models": {"m": {"classes": list("abcde")}}}
     )
     with tempfile.TemporaryDirectory() as scratch, claim_run(Path(scratch), "explain", plan.recorded) as run:
-        plan.circumstances(run)
+        survey_cameras(run, [])
         assert len(plan.assignments) == count
         done("Manifest")
-        for stop in (count // 2, count):
-            parts = Parts(run.path)
-            for start in range(parts.count(), stop, 5000):
-                batch = records[start : min(start + 5000, stop)]
-                ids, grades = [r.image_id for r in batch], random.integers(5, size=len(batch)).tolist()
-                key = {"model": "m", "method": "gradcam", "mask_source": "derived", "status": "ok"}
-                names = [
-                    "rim",
-                    "other",
-                    "outside",
-                    "dust",
-                    "OD",
-                    "MC",
-                    "vessels",
-                    "MA",
-                    "HE",
-                    "EX",
-                    "SE",
-                    "lesions",
-                ]
-                patients = [r.patient for r in batch]
-                parts.add(
-                    {
-                        "images": table(
-                            "images", ids, status="ok", patient=patients, grade=grades, width=9, height=9
-                        ),
-                        "predictions": table(
-                            "predictions",
-                            ids,
-                            model="m",
-                            predicted=2,
-                            truth=grades,
-                            correct=[g == 2 for g in grades],
-                        ),
-                        "scores": pa.concat_tables(
-                            table("scores", ids, region=name, **key) for name in names[:regions]
-                        ),
-                    }
-                )
-            parts.save()
-        parts.join(TABLES)
+        for most in (count // 2, count):
+            ledger = Ledger(run.path, plan.assignments, TABLES)
+            waiting = ledger.waiting()[:most]
+            for start in range(0, len(waiting), 1000):
+                batch = waiting[start : start + 1000]
+                ledger.save()
+                # Making each photograph's tables is the workers' cost, so the last one brings them all.
+                for assignment in batch:
+                    tables = results([a.record.image_id for a in batch]) if assignment is batch[-1] else {}
+                    ledger.add(assignment, {"status": "ok", "width": 9, "height": 9}, tables)
+            ledger.save()
+        ledger.join()
+        Ledger(run.path, [], checking.TABLES, checking.CHECKED).join()
         done("Stopped half way, resumed and joined")
-        assert (
-            plan.conclude(run)["photographs"]["ok"]
-            == run.table("images", columns=["image_id"]).image_id.nunique()
-            == count
-        )
+        assert conclude(run, plan)["photographs"]["ok"] == count
         write_report(run)
         done("Summary and report")
 

@@ -1,37 +1,114 @@
-"""Decoding, scoring and segmentation, each per photograph."""
+"""The stages of the default job, and decoding, scoring and segmentation alone, each per photograph."""
 
-from collections.abc import Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
+from unittest.mock import patch
 
 import competent_script
+import cv2
 import numpy as np
 import torch
+from PIL import Image
 from subjects import Subjects
+from threadpoolctl import threadpool_limits
 from timing import Row, side_by_side
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from fundus_audit.audit.explaining import Explaining
+from fundus_audit.audit.options import AuditSettings
+from fundus_audit.engine.assignment import Assignment
+from fundus_audit.engine.models import Models
+from fundus_audit.engine.opening import photograph_stages
+from fundus_audit.engine.requests import Request
 from fundus_audit.measures.coverage import gather_regions
-from fundus_audit.engine.predicted_masks import MaskPredictor
-from fundus_audit.engine.decoding import Assignment, decode
 from fundus_audit.measures.scorer import Scorer
 from fundus_audit.train.recipe import load_recipe
+from fundus_models.attribution.passes import Passes
+from fundus_models.attribution.quadrature import fit_weights
 from fundus_models.bundle import ModelBundle
-from fundus_models.imaging.photograph import load_photograph
+from fundus_models.exchange import Effort
+from fundus_models.imaging.photograph import PhotographFile, load_photograph
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.networks.inputs import as_images, normalise
+from fundus_models.networks.unet import UNetwork
 from fundus_models.segmenter import Segmenter
 from fundus_models.specs import SegmenterSpec
+
+
+class Stopwatch(TorchDispatchMode):
+    """Adds up the time spent in named parts. Time in one part is left out of the part around it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.spent: Counter[str] = Counter()
+        self._running: list[str] = []
+
+    def timed(self, part: str, work: Callable) -> Callable:
+        def run(*arguments: object, **keywords: object) -> object:
+            self._running.append(part)
+            start = time.perf_counter()
+            result = work(*arguments, **keywords)
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            seconds = time.perf_counter() - start
+            self.spent[self._running.pop()] += seconds
+            if self._running:
+                self.spent[self._running[-1]] -= seconds
+            return result
+
+        return run
+
+    def __torch_dispatch__(
+        self, operation: Callable, _: object, arguments: tuple = (), keywords: dict | None = None
+    ) -> object:
+        if self._running[-1:] == ["infer, on the host"]:
+            operation = self.timed("infer, tensor operations around the networks", operation)
+        return operation(*arguments, **keywords or {})
+
+
+def stage_costs(subjects: Subjects) -> Iterator[Row]:
+    """One core's time in each stage of the default job, for a photograph that is not kept."""
+    settings, records, watch = AuditSettings(), subjects.records[:24], Stopwatch()
+    models = Models(
+        {"grader": ModelBundle.read("starter-grader")}, [ModelBundle.read("starter-segmenter")], settings
+    )
+    eight_steps = {"grader": Effort(fit_weights(np.eye(32), 8))}
+    stages = photograph_stages(Explaining(settings, models.specs, None, (), {}, eight_steps), models)
+    infer = stages.load(subjects.device.type)
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+        stack.enter_context(threadpool_limits(1))
+        torch.set_num_threads(1)
+        cv2.setNumThreads(1)
+        for owner, name in ((Passes, "forward"), (UNetwork, "forward"), (torch.autograd, "grad")):
+            stack.enter_context(patch.object(owner, name, watch.timed("networks", getattr(owner, name))))
+        for number, record in enumerate([records[-1], *records]):
+            request, aside = watch.timed("prepare", stages.prepare)(Assignment(record, ""))
+            with watch:
+                (answer,) = watch.timed("infer, on the host", infer)([request])
+            watch.timed("score", stages.score)(aside, answer)
+            if number == 0:  # a warm-up
+                watch.spent.clear()
+    for part, seconds in sorted(watch.spent.items()):
+        yield Row(f"One core's time a photograph: {part}", seconds / len(records), 0, "")
 
 
 def decoding(subjects: Subjects) -> Iterator[Row]:
     paths = [record.path for record in subjects.records[:8]]
 
     def ours(size: int) -> None:
-        for photograph in (load_photograph(path, size) for path in paths):
+        for photograph in (PhotographFile(path).decoded_for(size) for path in paths):
             photograph.geometry(size).image(photograph.pixels)
 
     def pillow(size: int) -> None:
         for path in paths:
-            competent_script.open_photograph(path, size)
+            image = Image.open(path).convert("RGB")
+            box = image.reduce(8).convert("L").point(lambda level: level > 12).getbbox()
+            image.crop([8 * edge for edge in box]).resize((size, size), Image.Resampling.BILINEAR)
 
     for size in (512, 672):
         timing = side_by_side(partial(ours, size), {"Pillow": partial(pillow, size)})
@@ -41,41 +118,39 @@ def decoding(subjects: Subjects) -> Iterator[Row]:
 
 
 def scoring(subjects: Subjects) -> Iterator[Row]:
-    (decoded,) = decode(
-        [Assignment(max(subjects.records, key=lambda r: (len(r.masks), r.grade or 0)))], 512, 512
-    )
-    geometry, random = decoded.photograph.geometry(512), np.random.default_rng(0)
+    record = max(subjects.records, key=lambda r: (len(r.masks), r.grade or 0))
+    photograph = load_photograph(record.path, 512)
+    geometry, random = photograph.geometry(512), np.random.default_rng(0)
+    place = photograph.source_size, photograph.circle
+    expert = {region: geometry.coverage(mask.read(*place)) for region, mask in record.masks.items()}
     heat = PlacedMap(random.random((21, 21), np.float32), geometry.crop)
 
     def ours() -> list:
-        scorer = Scorer(geometry, gather_regions(geometry, decoded.expert, {}, decoded.expert), random)
+        scorer = Scorer(geometry, gather_regions(geometry, expert, {}, expert), random)
         return list(scorer.score(scorer.rank(heat, 0.1)))
 
-    masks = {region: plane > 0 for region, plane in decoded.expert.items()}
+    masks = {region: plane > 0 for region, plane in expert.items()} | {"rim": ~geometry.retina(0.1)}
     plain = partial(competent_script.score, heat.values, masks, geometry.retina())
     yield side_by_side(ours, {"NumPy, with no chance levels": plain}, 8).row("Score one map")
-    for title, grader in subjects.graders().items():
-        inputs = grader.inputs(grader.frame(decoded.photograph)[None]).contiguous()
-        with torch.no_grad():
-            forward = {f"a forward pass, {title}": lambda n=grader.network, x=inputs: n(x).cpu()}
-            yield side_by_side(ours, forward, 4).row("Score one map")
 
 
 def segmentation(subjects: Subjects) -> Iterator[Row]:
     path, bundle = subjects.records[0].path, ModelBundle.read("starter-segmenter")
-    predictor = MaskPredictor([bundle])
+    models = Models(segmenters=[bundle])
+    infer, specs = models.load(subjects.device.type), models.specs
     six = Segmenter.untrained(
         SegmenterSpec(name="six", parts=load_recipe("decision-criteria-segmenter").segmenter)
     )
     six.networks.to(subjects.device)
 
     def ours() -> None:
-        predictor(load_photograph(path, bundle.spec.decode_size), predictor.regions)
+        frames, _ = specs.prepare_masks(PhotographFile(path), specs.regions)
+        infer([Request("", to_segment=frames)])[0].masks()
 
     @torch.no_grad()
     def paper(batch: int) -> None:
         """Its four lesion networks each take 25 patches, and its two others the whole photograph."""
-        photograph = load_photograph(path, six.spec.decode_size)
+        photograph = load_photograph(path, max(part.preprocessing.size for part in six.spec.parts))
         frames = {
             settings: settings.frame(photograph) for settings in {p.preprocessing for p in six.spec.parts}
         }

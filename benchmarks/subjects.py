@@ -23,6 +23,10 @@ class Subjects:
     networks: list[str]
     device: torch.device
     scratch: Path
+    models: tuple[str, ...]
+    kept: int | None
+    further: int
+    release: Path | None
 
     def graders(self) -> dict[str, Grader]:
         """By title. Random weights take the same time as trained ones."""

@@ -20,7 +20,7 @@ class Row(NamedTuple):
     peer_name: str
     error: float | None = None
     operations: float | None = None
-    """The floating-point operations of the plain network, which Winograd's method can undercut."""
+    """The floating-point operations of the plain network."""
 
     @property
     def ratio(self) -> float:

@@ -26,7 +26,7 @@ def rows(subjects: Subjects) -> Iterator[Row]:
         subjects, "MobileNetV3-Small at 224 px", "mobilenetv3_small_100", 224, 4 * batch, 2 * steps
     )
     for title, grader in subjects.graders().items():
-        yield from _compare(subjects, title, grader.spec.name, grader.spec.decode_size, batch, steps)
+        yield from _compare(subjects, title, grader.spec.name, grader.spec.preprocessing.size, batch, steps)
 
 
 def _compare(

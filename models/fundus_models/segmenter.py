@@ -85,7 +85,9 @@ class Segmenter:
                 if probabilities or region in ONE_PER_EYE:
                     values = plane.cpu().numpy()
                 else:
-                    values = np.packbits((plane >= plane.new_tensor(threshold)).cpu().numpy(), axis=2)
+                    values = np.packbits(
+                        (plane.float() >= float(np.float16(threshold))).cpu().numpy(), axis=2
+                    )
                 for outputs, frame, own in zip(found, batch, values, strict=True):
                     if region in frame.regions:
                         outputs[region] = RegionOutput(region, threshold, frame.geometry, frame.rows, own)

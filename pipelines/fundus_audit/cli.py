@@ -1,6 +1,8 @@
 """The `fundus-audit` command. Subcommands are imported only when called, so that help is instant."""
 
+import atexit
 import ctypes
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -63,7 +65,7 @@ def _with_config(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a subcommand. A fault in the user's input ends in one message and exit code 1."""
-    _keep_freed_memory()
+    set_up_memory()
     try:
         app.meta(arguments)
     except ValidationError as error:
@@ -76,11 +78,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"Error: {DISK_FULL}")
 
 
-def _keep_freed_memory() -> None:
+def set_up_memory() -> None:
     """Make glibc reuse freed activations. Otherwise it returns them, and each pass faults them in again.
 
     This cannot be undone, so the Python API leaves its caller's allocator alone.
     """
+    # Walking the million objects that importing torch leaves takes seconds, at the start and at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         trim_threshold, most_mappings, most_arenas = -1, -4, -8  # from malloc.h
         for option, value in ((trim_threshold, 2**31 - 1), (most_mappings, 0), (most_arenas, 1)):

@@ -16,5 +16,7 @@ def as_images(frames: np.ndarray | torch.Tensor, device: torch.device) -> torch.
 
 def normalise(images: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
     """Images in 0..1, shape (n, 3, h, w), on the network's own scale."""
-    mean, std = images.new_tensor([preprocessing.mean, preprocessing.std])[..., None, None]
+    # Repeated along a row, they let a channels-last image be worked on a whole row at a time.
+    row = images.new_tensor([preprocessing.mean, preprocessing.std]).repeat(1, images.shape[3])
+    mean, std = row.view(2, 1, -1, 3).permute(0, 3, 1, 2)
     return (images - mean).div_(std)

@@ -49,7 +49,7 @@ def evaluate_graders(
         job.complete(photograph_stages(Grading(models.specs), models, quality))
         mark_training_overlap(job.run, models.grader_specs, [])
         summary = _conclude(job.run, sets, graders, notes)
-        metrics = {}
+        metrics: dict[str, float | None] = {}
         for row in summary["results"]:
             prefix = f"{row['model']}/{row['test_set']}" if len(graders) > 1 else row["test_set"]
             metrics |= {f"{prefix}/{name}": each["value"] for name, each in row["figures"].items()}
