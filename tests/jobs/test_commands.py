@@ -54,7 +54,7 @@ def test_stored_masks_serve_two_models_and_the_run_is_in_mlflow(eyes, small_mode
     ]
     flags += ["--methods=gradcam,evidence", "--predict=all", "--no-checks", "--out", tmp_path / "audit"]
     run(*flags)
-    assert "Starting 6 photographs in one worker" in capsys.readouterr().out
+    assert "Starting 6 of 6 photographs in one worker" in capsys.readouterr().out
     found = summary(tmp_path / "audit")
     assert {row["between"] for row in found["comparisons"]} == {"model", "method", "mask_source"}
     assert {row["model"] for row in found["localisation"]} == {"small", "starter-bagnet"}

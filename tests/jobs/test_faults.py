@@ -148,7 +148,7 @@ def test_results_outlast_the_tracking_server_and_are_logged_later(
     assert "Could not log to MLflow" in finish(job)
     same_as_unbroken(tmp_path / "out")
     serve()
-    assert "Starting 1 photographs" in finish(launch(*command, env=env))  # the one that failed
+    assert "Starting 1 of 401 photographs" in finish(launch(*command, env=env))  # the one that failed
     client = MlflowClient(env["MLFLOW_TRACKING_URI"])
     (run,) = client.search_runs([client.get_experiment_by_name("explain").experiment_id])
     assert (run.info.status, run.data.metrics["photographs/ok"], run.data.params["ig_steps"]) == (

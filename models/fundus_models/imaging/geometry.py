@@ -158,7 +158,7 @@ class Geometry:
         )
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=16)
 def _retina(geometry: Geometry, margin: float) -> np.ndarray:
     left, top, right, bottom = geometry._shown(margin * geometry.circle.radius)
     x, y = geometry._offsets()

@@ -126,9 +126,14 @@ class _Mirror:
                     shutil.copyfileobj(source, target)
                 self.sent[name] = files[name]
         # Parts go only once the tables that replace them have arrived, and each one's seal goes first.
-        for name in sorted(self.sent.keys() - files.keys(), key=lambda name: name.name not in _SEALS):
-            s3().delete_file(f"{self.key}/{name}")
-            del self.sent[name]
+        gone = self.sent.keys() - files.keys()
+        for name in gone:
+            if name.name in _SEALS or name.parent == Path():
+                s3().delete_file(f"{self.key}/{name}")
+                del self.sent[name]
+        for folder in {name.parts[0] for name in gone if name.parts[0].startswith("parts")}:
+            s3().delete_dir(f"{self.key}/{folder}")
+        self.sent = {name: stamp for name, stamp in self.sent.items() if name not in gone}
 
     def _files(self) -> dict[Path, int]:
         names = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.is_file())

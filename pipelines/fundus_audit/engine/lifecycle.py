@@ -100,7 +100,7 @@ class Job:
         left = len(ledger.waiting())
         if isinstance(self._workers, Resources):
             self._workers = self._start_workers(self._workers, left)
-            self.say(f"Starting {left:,} photographs in {self._workers}.")
+            self.say(f"Starting {left:,} of {len(ledger.assignments):,} photographs in {self._workers}.")
         progress = Progress(len(ledger.assignments), len(ledger.assignments) - left)
         with closing(self._workers.stream(waiting, stages)) as results:
             for assignment, result in results:

@@ -71,8 +71,9 @@ class Tracker:
                 )
                 run_id = client.create_run(experiment_id, run_name=out.resolve().name, tags=tags).info.run_id
                 link.write_text(json.dumps({"run_id": run_id}))
-                named = [Param(_safe(key), str(value)[:6000]) for key, value in flatten(parameters).items()]
-                client.log_batch(run_id, params=named)
+            logged = client.get_run(run_id).data.params
+            named = {_safe(key): str(value)[:6000] for key, value in flatten(parameters).items()}
+            client.log_batch(run_id, params=[Param(*each) for each in named.items() if each[0] not in logged])
             client.update_run(run_id, status="RUNNING")
             return cls(uri, run_id)
         return cls(uri)
