@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 from unittest.mock import patch
 
 import competent_script
@@ -15,7 +16,7 @@ from PIL import Image
 from subjects import Subjects
 from threadpoolctl import threadpool_limits
 from timing import Row, side_by_side
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.profiler import record_function
 
 from fundus_audit.audit.explaining import Explaining
 from fundus_audit.audit.options import AuditSettings
@@ -38,46 +39,22 @@ from fundus_models.segmenter import Segmenter
 from fundus_models.specs import SegmenterSpec
 
 
-class Stopwatch(TorchDispatchMode):
-    """Adds up the time spent in named parts. Time in one part is left out of the part around it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.spent: Counter[str] = Counter()
-        self._running: list[str] = []
-
-    def timed(self, part: str, work: Callable) -> Callable:
-        def run(*arguments: object, **keywords: object) -> object:
-            self._running.append(part)
-            start = time.perf_counter()
-            result = work(*arguments, **keywords)
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-            seconds = time.perf_counter() - start
-            self.spent[self._running.pop()] += seconds
-            if self._running:
-                self.spent[self._running[-1]] -= seconds
-            return result
-
-        return run
-
-    def __torch_dispatch__(
-        self, operation: Callable, _: object, arguments: tuple = (), keywords: dict | None = None
-    ) -> object:
-        if self._running[-1:] == ["infer, on the host"]:
-            operation = self.timed("infer, tensor operations around the networks", operation)
-        return operation(*arguments, **keywords or {})
-
-
 def stage_costs(subjects: Subjects) -> Iterator[Row]:
     """One core's time in each stage of the default job, for a photograph that is not kept."""
-    settings, records, watch = AuditSettings(), subjects.records[:24], Stopwatch()
+    settings, records, spent = AuditSettings(), subjects.records[:24], Counter()
     models = Models(
         {"grader": ModelBundle.read("starter-grader")}, [ModelBundle.read("starter-segmenter")], settings
     )
     eight_steps = {"grader": Effort(fit_weights(np.eye(32), 8))}
     stages = photograph_stages(Explaining(settings, models.specs, None, (), {}, eight_steps), models)
     infer = stages.load(subjects.device.type)
+
+    def timed(part: str, work: Callable, *arguments: object) -> Any:
+        start = time.perf_counter()
+        result = work(*arguments)
+        spent[part] += time.perf_counter() - start
+        return result
+
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
@@ -85,15 +62,19 @@ def stage_costs(subjects: Subjects) -> Iterator[Row]:
         torch.set_num_threads(1)
         cv2.setNumThreads(1)
         for owner, name in ((Passes, "forward"), (UNetwork, "forward"), (torch.autograd, "grad")):
-            stack.enter_context(patch.object(owner, name, watch.timed("networks", getattr(owner, name))))
+            stack.enter_context(patch.object(owner, name, record_function("networks")(getattr(owner, name))))
         for number, record in enumerate([records[-1], *records]):
-            request, aside = watch.timed("prepare", stages.prepare)(Assignment(record, ""))
-            with watch:
-                (answer,) = watch.timed("infer, on the host", infer)([request])
-            watch.timed("score", stages.score)(aside, answer)
+            request, aside = timed("prepare", stages.prepare, Assignment(record, ""))
+            with torch.profiler.profile() as profile:
+                (answer,) = timed("infer, on the host", infer, [request])
+            timed("score", stages.score, aside, answer)
+            for event in (each for each in profile.events() if each.cpu_parent is None):
+                part = "networks" if event.name == "networks" else "tensor operations around the networks"
+                spent[f"infer, {part}"] += event.cpu_time_total / 1e6
+                spent["infer, on the host"] -= event.cpu_time_total / 1e6
             if number == 0:  # a warm-up
-                watch.spent.clear()
-    for part, seconds in sorted(watch.spent.items()):
+                spent.clear()
+    for part, seconds in sorted(spent.items()):
         yield Row(f"One core's time a photograph: {part}", seconds / len(records), 0, "")
 
 

@@ -19,6 +19,7 @@ from fundus_models.attribution.quadrature import gauss_legendre
 from fundus_models.errors import InputError
 from fundus_models.exchange import Effort
 from fundus_models.networks.batches import Batches
+from fundus_models.networks.precision import tf32
 
 ALL = "gradcam,hirescam,ig,smoothgrad,occlusion,lime,rise"
 
@@ -337,3 +338,14 @@ def test_peak_memory_does_not_grow_with_the_samples(explainer, cnn, frames, meth
         return memory.most
 
     assert peak(4000 if method == "rise" else 600) <= 1.02 * peak(200)
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_tf32_is_set_for_a_block_and_then_put_back(allowed):
+    def switches():
+        return torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+
+    before = switches()
+    with tf32(torch.device("cuda"), allowed):
+        assert switches() == (allowed, allowed)
+    assert switches() == before

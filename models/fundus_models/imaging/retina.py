@@ -133,9 +133,10 @@ def _consensus(edge: np.ndarray, ellipse: bool) -> _Fit:
 def _through(points: np.ndarray, weights: np.ndarray, ellipse: bool) -> tuple[np.ndarray, np.ndarray]:
     """Least-squares centres and radii, each (n, 2), for (n, points, 2) sets: x² + ky² = ax + by + c."""
     x, y = points[..., 0], points[..., 1]
-    terms = np.stack([x, y, np.ones_like(x), -(y**2)][: 3 + ellipse], axis=1) * weights[:, None]
+    unknowns = 4 if ellipse else 3
+    terms = np.stack([x, y, np.ones_like(x), -(y**2)][:unknowns], axis=1) * weights[:, None]
     target = x**2 if ellipse else x**2 + y**2
-    normal = terms @ terms.mT + 1e-6 * np.eye(3 + ellipse)
+    normal = terms @ terms.mT + 1e-6 * np.eye(unknowns)
     a, b, c, *rest = np.linalg.solve(normal, terms @ (target * weights)[..., None])[..., 0].T
     k = rest[0].clip(0.2, 5) if ellipse else 1
     width = np.sqrt(np.maximum(c + a**2 / 4 + b**2 / (4 * k), 1e-6))

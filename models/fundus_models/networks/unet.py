@@ -36,7 +36,7 @@ class UNetwork(nn.Module):
                 self.encoder[name].register_forward_pre_hook(_pad_input)
         self.decoder = _decoder(spec, self.encoder.feature_info.channels())
         upscale = 2 if spec.decoder == "light" else 1
-        classes = regions + spec.exclusive
+        classes = regions + 1 if spec.exclusive else regions
         self.heads = nn.ModuleList()
         for kernel in spec.kernels:
             layer = nn.Conv2d(spec.channels[-1], classes * upscale**2, kernel, padding="same")

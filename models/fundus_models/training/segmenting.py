@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ class SegmentingTask:
 
     def _grid_places(self) -> Iterator[Place]:
         size = self.settings.preprocessing.size
-        centres = np.linspace(self.side / 2, size - self.side / 2, -(-size // self.side))
+        centres = np.linspace(self.side / 2, size - self.side / 2, ceil(size / self.side))
         for example, x, y in product(self.training, centres, centres):
             yield example, np.array([x, y])
 

@@ -157,4 +157,4 @@ def _colour(name: str, text: str) -> list[float]:
         raise InputError(f"--{name} must be three numbers, as in 0.485,0.456,0.406, not {text!r}.")
     if not all(abs(value) <= 2 for value in values):
         raise InputError(f"--{name} is for pixels that run from 0 to 1. Divide {text} by 255.")
-    return values * (3 // len(values))
+    return values * 3 if len(values) == 1 else values

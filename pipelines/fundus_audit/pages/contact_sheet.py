@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from math import ceil
 from pathlib import Path
 
 import cv2
@@ -54,8 +55,8 @@ def write_contact_sheet(tiles: Sequence[Tile], path: Path) -> Path:
         names[_CROP] = "retina as found"
     columns = min(max(len(tiles), 1), _COLUMNS)
     across, down = width + _GAP, height + _LINE + _GAP
-    top = _GAP + _LINE * -(-len(names) // columns) + _GAP
-    sheet = Image.new("RGB", (columns * across + _GAP, top + -(-len(tiles) // columns) * down), _BACKGROUND)
+    top = _GAP + _LINE * ceil(len(names) / columns) + _GAP
+    sheet = Image.new("RGB", (columns * across + _GAP, top + ceil(len(tiles) / columns) * down), _BACKGROUND)
     draw = ImageDraw.Draw(sheet)
     for place, (region, name) in enumerate(names.items()):
         x, y = _GAP + place % columns * across, _GAP + place // columns * _LINE

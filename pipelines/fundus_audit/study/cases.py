@@ -82,7 +82,7 @@ def order_trials(cases: pd.DataFrame, design: StudyDesign, methods: list[str], b
     for turn, reader in enumerate(design.readers):
         tasks: list[list[tuple[str, int, str | None]]] = []
         for block in range(len(design.arms)):
-            arm = design.arms[(block + turn * design.counterbalance) % len(design.arms)]
+            arm = design.arms[(block + turn) % len(design.arms) if design.counterbalance else block]
             shown = methods[0] if arm == "H+XAI" and not boxed else None
             tasks.append([(arm, number, shown) for number in cases["number"][cases["block"] == block]])
         tasks.append([(ANNOTATION, number, None) for number in cases["number"][cases["annotate"]]])

@@ -1,6 +1,7 @@
 """The audit report's charts."""
 
 from collections.abc import Mapping
+from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ def lift_chart(maps: Mapping[str, list[RegionSummary]]) -> Figure:
     }
     titles = list(dict.fromkeys(title for by_region in shares.values() for title in by_region))
     columns = min(len(shares), 3) or 1
-    lines = -(-len(shares) // columns) or 1
+    lines = ceil(len(shares) / columns) or 1
     chart = Figure((2.6 + 3.6 * columns, lines * (1 + 0.25 * len(titles))), layout="constrained")
     grid = chart.subplots(lines, columns, sharex=True, sharey=True, squeeze=False).ravel()
     lifts = [share["lift"] for by_region in shares.values() for share in by_region.values()]

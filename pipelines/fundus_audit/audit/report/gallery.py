@@ -1,6 +1,7 @@
 """Pictures of single photographs, drawn from what the run kept rather than from the originals."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import cv2
@@ -63,7 +64,7 @@ class Pictures:
         )
         preview = self._preview(image_id)
         geometry = frame_of(self.images.loc[image_id], len(preview))
-        sheet = np.full((-(-len(boxes) // 6) * PATCH, 6 * PATCH, 3), 255, np.uint8)
+        sheet = np.full((ceil(len(boxes) / 6) * PATCH, 6 * PATCH, 3), 255, np.uint8)
         for place, corners in enumerate(
             geometry.from_source(boxes[list(Box._fields)].to_numpy().reshape(-1, 2, 2))
         ):
@@ -98,7 +99,7 @@ def gallery(run: RunFolder) -> dict[str, Any] | None:
         scores = scores[scores.method == method].drop_duplicates("image_id").set_index("image_id")
         ranked = (scores.attribution_share / scores.attribution_share_chance).sort_values(ascending=False)
     views = 2 + len(run.settings["models"]) * (len(run.settings["methods"]) + 1)
-    each = max(1, min(EACH, MOST_PICTURES // (3 * views), -(-len(ranked) // 3)))
+    each = max(1, min(EACH, MOST_PICTURES // (3 * views), ceil(len(ranked) / 3)))
     starts = (0, (len(ranked) - each) // 2, len(ranked) - each)
     chosen = {
         kind: ranked.index[start : start + each].tolist() for kind, start in zip(kinds, starts, strict=True)

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +85,8 @@ def _sweep(
         for variant, start, key in zip(variants, starts, map(_cohort_key, variants), strict=True)
     ]
     epochs = max(variant.recipe.networks[0].schedule.epochs for variant in variants)
-    grace = min(variants[0].recipe.search.grace_epochs or -(-epochs // 4), epochs)
-    rungs = [grace << doubling for doubling in range(epochs.bit_length())]
+    grace = min(variants[0].recipe.search.grace_epochs or ceil(epochs / 4), epochs)
+    rungs = [grace * 2**doubling for doubling in range(epochs.bit_length())]
 
     def train(index: int) -> Iterator[tuple[int, float]]:
         return trials[index].train(rungs, plan, tracker)
