@@ -28,7 +28,7 @@ from fundus_audit.measures.coverage import gather_regions
 from fundus_audit.measures.scorer import Scorer
 from fundus_audit.train.recipe import load_recipe
 from fundus_models.attribution.passes import Passes
-from fundus_models.attribution.quadrature import fit_weights
+from fundus_models.attribution.quadrature import Sampling
 from fundus_models.bundle import ModelBundle
 from fundus_models.exchange import Effort
 from fundus_models.imaging.photograph import PhotographFile, load_photograph
@@ -45,8 +45,8 @@ def stage_costs(subjects: Subjects) -> Iterator[Row]:
     models = Models(
         {"grader": ModelBundle.read("starter-grader")}, [ModelBundle.read("starter-segmenter")], settings
     )
-    eight_steps = {"grader": Effort(fit_weights(np.eye(32), 8))}
-    stages = photograph_stages(Explaining(settings, models.specs, None, (), {}, eight_steps), models)
+    six_steps = {"grader": Effort(Sampling(6, early=True))}
+    stages = photograph_stages(Explaining(settings, models.specs, None, (), {}, six_steps), models)
     infer = stages.load(subjects.device.type)
 
     def timed(part: str, work: Callable, *arguments: object) -> Any:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fundus_models.attribution.heatmap import Heatmap
+from fundus_models.attribution.quadrature import Sampling
 from fundus_models.imaging.geometry import Geometry
 from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.imaging.preprocessing import Preprocessing
@@ -48,11 +49,10 @@ class Edit(NamedTuple):
 class Effort(NamedTuple):
     """How Integrated Gradients is computed. By default, with every step and in float32."""
 
-    weights: tuple[float, ...] | None = None
-    """One for each step, in place of Gauss-Legendre's. A step that weighs nothing is not taken."""
+    sampling: Sampling | None = None
     precision: Precision = "float32"
     keep_steps: bool = False
-    """Also give each step's own map, from which any other weights can be tried."""
+    """Also give each step's own map, from which any sampling can be tried."""
     try_precisions: bool = False
     """Give those in each faster precision of the device as well."""
 

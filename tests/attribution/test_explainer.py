@@ -15,7 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fundus_models.attribution.methods import METHODS, AttributionSettings
-from fundus_models.attribution.quadrature import gauss_legendre
+from fundus_models.attribution.quadrature import DRAWS, Sampling, gauss_legendre
 from fundus_models.errors import InputError
 from fundus_models.exchange import Effort
 from fundus_models.networks.batches import Batches
@@ -157,15 +157,18 @@ def test_lower_precisions_are_tried_beside_float32_and_never_touch_the_predictio
         assert_close([{"ig": summed}], [{"ig": found.heatmaps["ig"].values}], 1e-4)
 
 
-def test_other_weights_take_only_their_own_steps(explainer, cnn, frames):
-    passes = []
+def test_a_sampling_takes_only_its_own_steps_and_its_draws_average_to_the_full_map(explainer, cnn, frames):
+    passes, names = [], [str(number) for number in range(60)]
     ours = explainer(Around(cnn(), lambda inner, x: passes.append(len(x)) or inner(x)), "ig")
-    (full,) = ours.explain(frames(1), ["a"], effort=Effort(keep_steps=True))
+    ours.mixes_photographs = True
+    (full,) = maps(ours, frames(1))
     passes.clear()
-    (short,) = ours.explain(frames(1), ["a"], effort=Effort((0, 0.3, 0, 0, 0, 0.7, 0, 0)))
-    steps = full.step_maps["float32"]
-    assert_close([{"ig": short.heatmaps["ig"].values}], [{"ig": 0.3 * steps[1] + 0.7 * steps[5]}], 1e-4)
-    assert sum(passes) == 1 + 2 and short.heatmaps["ig"].completeness_gap is None
+    short = ours.explain(frames(1).repeat(60, 0), names, effort=Effort(Sampling(4, early=False)))
+    assert sum(passes) == 60 * (1 + 4) and short[0].heatmaps["ig"].completeness_gap is None
+    batch = ours.predict(frames(1).repeat(60, 0), names)
+    by_draw = {batch.seed(row) % DRAWS: each.heatmaps["ig"].values for row, each in enumerate(short)}
+    assert len(by_draw) == DRAWS and not np.allclose(by_draw[0], by_draw[7], atol=1e-7)
+    assert_close([{"ig": np.mean(list(by_draw.values()), axis=0)}], [full])
 
 
 def test_a_photograph_that_overflows_half_precision_is_redone(explainer, frames):

@@ -11,7 +11,7 @@ from torch import nn
 from fundus_audit import Audit
 from fundus_audit.audit.analyses.convergence import choose
 from fundus_audit.datasets.sample import write_sample
-from fundus_models.attribution.quadrature import fit_weights, gauss_legendre
+from fundus_models.attribution.quadrature import DRAWS, Sampling, draws, gauss_legendre
 
 RAW = {"size": 48, "score_size": 64, "segmenter": None, "methods": "ig", "checks": False, "dust": False}
 RAW |= {"keep_maps": 4, "ig_baseline": "black", "mean": (0, 0, 0), "std": (1, 1, 1), "name": "m"}
@@ -41,7 +41,7 @@ def lifts(result):
 
 def test_a_smoother_model_gets_fewer_steps_and_both_keep_their_lifts(cohort):
     steps = []
-    for frequency in (2, 12):
+    for frequency in (1, 4):
         result = Audit(Wavy(frequency), **RAW).run(cohort)
         exact = Audit(Wavy(frequency), **RAW, ig_steps=256).run(cohort)
         assert lifts(result).tolist() == pytest.approx(lifts(exact).tolist(), rel=0.01)
@@ -54,7 +54,7 @@ def test_a_smoother_model_gets_fewer_steps_and_both_keep_their_lifts(cohort):
             result.heatmap(kept, "ig").values, exact.heatmap(kept, "ig").values, atol=1e-7
         )
         assert "--ig-steps" not in repr(result)
-    assert steps[0] == 3 < steps[1] < 32
+    assert steps[0] == 4 < steps[1] < 32
 
 
 def test_given_steps_are_used_for_every_map_and_their_error_is_told(cohort, tmp_path):
@@ -74,23 +74,34 @@ def test_a_lower_precision_is_used_only_where_the_lifts_survive_it(cohort, monke
     assert {row["precision"] for row in summary["convergence"]} == {precision}
 
 
-def test_a_count_that_passes_below_one_that_fails_is_not_chosen():
-    errors = {3: 0.001, 4: 0.02, 5: 0.005, 6: 0.001}
-    candidates = [(1.0,) * count + (0.0,) * (8 - count) for count in errors]
-    same = {"precision": "float32", "fitted": True, "region": "OD", "mask_source": "expert", "full_share": 1}
-    tried = pd.DataFrame(
-        same | {"image_id": str(number), "steps": count, "attribution_share": 1 + error}
-        for count, error in errors.items()
-        for number in range(12)
+def trial(errors, spread=0.0, photographs=12):
+    same = {"precision": "float32", "early": False, "region": "OD", "mask_source": "expert", "full_share": 1}
+    return pd.DataFrame(
+        same
+        | {
+            "image_id": str(number),
+            "steps": steps,
+            "attribution_share": 1 + errors.get(steps, 0),
+            "spread": spread / steps,
+        }
+        for steps in (4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
+        for number in range(photographs)
     )
-    assert choose(tried, candidates, 8).weights == candidates[2]
-    assert choose(tried[tried.image_id != "0"], candidates, 8) is None
 
 
-@given(seed=st.integers(0, 999), count=st.integers(1, 6))
-def test_maps_that_span_few_dimensions_are_fitted_exactly_by_that_many_steps(seed, count):
-    random = np.random.default_rng(seed)
-    steps = (1 + random.random((32, count))) @ random.normal(size=(count, 200))
-    weights = np.array(fit_weights(steps @ steps.T, count))
-    assert np.count_nonzero(weights) == count
-    np.testing.assert_allclose(weights @ steps, np.array(gauss_legendre(32)[1]) @ steps, atol=2e-3)
+def test_a_count_that_passes_below_one_that_fails_is_not_chosen():
+    assert choose(trial({5: 0.02, 6: 0.005}), 32, 1000).sampling.steps == 6
+    assert choose(trial({24: -0.02}), 32, 1000).sampling is None
+    assert choose(trial({}, photographs=11), 32, 1000) is None
+
+
+def test_a_small_cohort_gets_more_steps_because_fewer_draws_cancel():
+    assert [choose(trial({}, spread=0.6), 32, further).sampling.steps for further in (12, 10_000)] == [10, 4]
+
+
+@given(steps=st.integers(4, 24), early=st.booleans())
+def test_the_draws_together_integrate_a_smooth_function(steps, early):
+    taken, weights = draws(Sampling(steps, early), 32)
+    assert taken.shape == (DRAWS, steps) and weights.sum() / DRAWS == pytest.approx(1)
+    integrals = (np.exp(gauss_legendre(32)[0])[taken] * weights).sum(axis=1)
+    assert integrals.mean() == pytest.approx(np.e - 1, rel=0.003)

@@ -80,6 +80,20 @@ def test_added_photographs_join_the_sample_behind_the_verdict(audit, data, tmp_p
     assert set(again.table("interventions").image_id) == set(fresh.table("interventions").image_id) != first
 
 
+def test_an_added_camera_is_surveyed_for_dust(audit, data, tmp_path):
+    def add_camera(side):
+        for path in sorted(data.glob("p*.jpg")):
+            pixels = np.array(Image.open(path).resize((side, side)))
+            pixels[90:96, 120:126] //= 2
+            Image.fromarray(pixels).save(tmp_path / "dusty" / f"{side}{path.name}", quality=95)
+        cameras = audit.run(tmp_path / "dusty", tmp_path / "out").table("cameras")
+        return {camera.width: len(camera.spots) for camera in cameras.itertuples()}
+
+    (tmp_path / "dusty").mkdir()
+    assert add_camera(300) == {300: 1}
+    assert add_camera(320) == {300: 1, 320: 1}
+
+
 def test_a_changed_grade_or_mask_redoes_its_photograph(small_model, data, tmp_path, opened):
     audit = Audit(small_model, None, **QUICK, checks=False)
     audit.run(data, tmp_path / "out")

@@ -23,7 +23,7 @@ from fundus_audit.measures.lesions import Lesions
 from fundus_audit.measures.names import IMPORTED, top_share
 from fundus_audit.measures.scorer import Scorer
 from fundus_models.attribution.methods import METHODS
-from fundus_models.attribution.quadrature import Weights
+from fundus_models.attribution.quadrature import Sampling
 from fundus_models.exchange import Effort, grader_input
 from fundus_models.imaging.geometry import Geometry
 from fundus_models.imaging.photograph import PhotographFile
@@ -32,7 +32,7 @@ from fundus_models.imaging.placed import PlacedMap
 PREVIEWS = Table("previews", 32, jpeg=BYTES)
 TABLES = (
     *(PREDICTIONS, HEATMAPS, PREVIEWS, MASKS, attribution.TABLE, lesion_sizes.TABLE, clinical.TABLE),
-    *(agreement.TABLE, boxes.BOXES, boxes.TABLE, convergence.PRODUCTS, convergence.TABLE),
+    *(agreement.TABLE, boxes.BOXES, boxes.TABLE, convergence.TABLE),
 )
 _COARSE = 32 * 32  # cells; at 4 kB each, such maps can be kept for every photograph
 
@@ -60,8 +60,8 @@ class Explaining:
     dust: Mapping[tuple[int, int], np.ndarray]
     efforts: Mapping[str, Effort] = field(default_factory=dict)
     """By model. Outside a trial, a kept map gets the full effort instead."""
-    candidates: Mapping[str, Sequence[Weights]] = field(default_factory=dict)
-    """By model, the weights to try on trial photographs."""
+    samplings: Sequence[Sampling] = ()
+    """Those to try on trial photographs."""
 
     def prepare(self, assignment: Assignment, file: PhotographFile) -> tuple[Request, ForScoring]:
         photograph, record = file.decoded_for(), assignment.record
@@ -133,9 +133,8 @@ class Explaining:
         }
         for model, (_, _, step_maps) in answer.explanations.items():
             if step_maps:
-                convergence.add_rows(
-                    rows, model, step_maps, self.candidates.get(model, ()), aside.frames[model], marked
-                )
+                tried = convergence.rows(step_maps, self.samplings, aside.frames[model], marked)
+                rows.add(convergence.TABLE, tried, model=model)
         if aside.preview:
             rows.add(PREVIEWS, [{"jpeg": aside.preview}])
             for (region, source), placed in marked.items():

@@ -36,6 +36,7 @@ class LocalWorkers:
     def __str__(self) -> str:
         return "this process, on the GPU" if self.plan.gpus else "this process, on the CPU"
 
+    @torch.inference_mode(False)  # or weights copied within a caller's would take no gradient
     def load(self, load: Callable[[str], Infer], copies: int = 1) -> list[Infer]:
         if load not in self._loaded:
             self._loaded[load] = [load(self.device)]

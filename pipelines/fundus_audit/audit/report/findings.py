@@ -79,8 +79,8 @@ def _convergence_cautions(summary: Summary) -> Iterator[str]:
             worst = own[errors.index(max(errors))]
             yield (
                 f"With {worst['tried_steps']} of its {worst['full_steps']} steps, the Integrated "
-                f"Gradients lift of {model} on {region_title(worst)} moves by {max(errors):.0%}, so it may "
-                "be off by about that much. More --ig-steps would narrow that."
+                f"Gradients lift of {model} on {region_title(worst)} moves by {max(errors):.0%}, so it has "
+                "not settled. More --ig-steps would narrow that."
             )
 
 
