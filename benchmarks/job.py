@@ -69,7 +69,9 @@ def _further_photographs(subjects: Subjects, model: str) -> Iterator[Row]:
     ours = (finished - settled) / (3 * further)
     trial = json.loads((run / "summary.json").read_bytes())["convergence"]
     error = max(abs(row["error"]["value"]) for row in trial if row["region"] in ("lesions", "OD", "rim"))
-    task = f"Each further photograph, {Path(model).name} at {trial[0]['steps']} steps"
+    task = (
+        f"Each further photograph, {Path(model).name}, {trial[0]['steps']} steps in {trial[0]['precision']}"
+    )
     script, table = Path(__file__).with_name("competent_script.py"), subjects.scratch / "script.csv"
     for steps in (trial[0]["steps"], 32):
         peer = rate(
