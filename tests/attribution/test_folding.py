@@ -32,7 +32,9 @@ def count(network, kind):
     ],
     ids=["timm BatchNormAct2d", "timm ResNet", "torchvision", "U-Net"],
 )
-def test_every_norm_is_folded_and_nothing_changes_on_other_inputs(as_trained, build):
+@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
+def test_every_norm_is_folded_and_nothing_changes_on_other_inputs(as_trained, build, capability, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     network = as_trained(build())
     tuned = fold(network, torch.randn(1, 3, 64, 64), gradients=True)
     outputs, gradients, without = errors(tuned, network, torch.randn(2, 3, 96, 64))
