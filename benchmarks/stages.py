@@ -45,8 +45,8 @@ def stage_costs(subjects: Subjects) -> Iterator[Row]:
     models = Models(
         {"grader": ModelBundle.read("starter-grader")}, [ModelBundle.read("starter-segmenter")], settings
     )
-    six_steps = {"grader": Effort(Sampling(6, early=True))}
-    stages = photograph_stages(Explaining(settings, models.specs, None, (), {}, six_steps), models)
+    ten_steps = {"grader": Effort(Sampling(10, early=True))}
+    stages = photograph_stages(Explaining(settings, models.specs, None, (), {}, ten_steps), models)
     infer = stages.load(subjects.device.type)
 
     def timed(part: str, work: Callable, *arguments: object) -> Any:

@@ -153,7 +153,7 @@ def test_lower_precisions_are_tried_beside_float32_and_never_touch_the_predictio
     assert (lowered.prediction.outputs == tried.prediction.outputs).all()
     assert (lowered.heatmaps["ig"].values != tried.heatmaps["ig"].values).any()
     for precision, found in (("float32", tried), ("bfloat16", lowered)):
-        summed = np.tensordot(gauss_legendre(8)[1], tried.step_maps[precision], 1)
+        summed = np.tensordot(gauss_legendre(8)[1], tried.step_maps[precision].values, 1)
         assert_close([{"ig": summed}], [{"ig": found.heatmaps["ig"].values}], 1e-4)
 
 
@@ -336,6 +336,7 @@ def test_peak_memory_does_not_grow_with_the_samples(explainer, cnn, frames, meth
 
     def peak(samples):
         ours = explainer(cnn(), method, **{setting: samples})
+        ours.passes.batches.size = 100
         with Peak() as memory:
             maps(ours, frames(1))
         return memory.most

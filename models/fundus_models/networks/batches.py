@@ -7,7 +7,7 @@ import torch
 
 Result = TypeVar("Result")
 
-CPU_BATCH_PIXELS = 320**2  # beyond this, a batch's activations fall out of the cache
+CPU_BATCH_PIXELS = 640**2  # beyond this, a batch's activations fall out of the cache
 GPU_BYTES_PER_PIXEL = 2000  # roughly what ResNet-50 keeps for a backward pass
 GPU_BATCH_LIMIT = 128
 

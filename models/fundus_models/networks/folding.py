@@ -92,9 +92,9 @@ def _fold(network: nn.Module, calls: list[Call], keep: Collection[str]) -> None:
             conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics)
             network.set_submodule(norms[call].name, getattr(norm, "act", nn.Identity()))
         conv.to(memory_format=torch.channels_last)
-        if conv.kernel_size == (1, 1) and _has_avx512(conv.weight.device):
+        if conv.kernel_size == (1, 1) and call.shape[2:] != (1, 1) and _has_avx512(conv.weight.device):
             # On one thread, PyTorch gives oneDNN a 1x1 convolution only if it is strided or dilated.
-            # Dilating a single tap changes nothing, and oneDNN is much faster than the fallback.
+            # Dilating a single tap changes nothing, and on a grid oneDNN is much faster than the fallback.
             conv.dilation = (2, 2)
 
 
