@@ -76,7 +76,7 @@ class Peers:
     def smoothgrad(self, batch_size: int) -> torch.Tensor:
         total, count = torch.zeros_like(self.inputs[0]), self.settings.smoothgrad_samples
         for samples in torch.arange(count).split(batch_size):
-            noisy = torch.cat([smoothgrad.noisy(self.batch, 0, k) for k in samples.tolist()]).contiguous()
+            noisy = torch.stack([smoothgrad.noisy(self.batch, 0, k) for k in samples.tolist()]).contiguous()
             total += attr.Saliency(self.model).attribute(noisy.requires_grad_(), abs=False).sum(0)
         return (total / count).abs().sum(0)
 

@@ -78,6 +78,13 @@ def stage_costs(subjects: Subjects) -> Iterator[Row]:
         yield Row(f"One core's time a photograph: {part}", seconds / len(records), 0, "")
 
 
+def pillow_crop(path: str, size: int) -> Image.Image:
+    """The lit part of a photograph, as a plain script would find it."""
+    image = Image.open(path).convert("RGB")
+    box = image.reduce(8).convert("L").point(lambda level: level > 12).getbbox()
+    return image.crop([8 * edge for edge in box]).resize((size, size), Image.Resampling.BILINEAR)
+
+
 def decoding(subjects: Subjects) -> Iterator[Row]:
     paths = [record.path for record in subjects.records[:8]]
 
@@ -87,9 +94,7 @@ def decoding(subjects: Subjects) -> Iterator[Row]:
 
     def pillow(size: int) -> None:
         for path in paths:
-            image = Image.open(path).convert("RGB")
-            box = image.reduce(8).convert("L").point(lambda level: level > 12).getbbox()
-            image.crop([8 * edge for edge in box]).resize((size, size), Image.Resampling.BILINEAR)
+            pillow_crop(path, size)
 
     for size in (512, 672):
         timing = side_by_side(partial(ours, size), {"Pillow": partial(pillow, size)})

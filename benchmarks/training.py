@@ -6,6 +6,7 @@ from functools import partial
 
 import competent_script
 import torch
+from stages import pillow_crop
 from subjects import Subjects
 from timing import Row, count_operations, side_by_side
 from torch import nn
@@ -58,8 +59,8 @@ def _compare(
         return loss.item()
 
     def decoded(paths: list[str]) -> torch.Tensor:
-        return torch.stack(
-            [competent_script.as_input(competent_script.open_photograph(p, size)[0]) for p in paths]
+        return torch.cat(
+            [competent_script.as_input(pillow_crop(p, size), settings.preprocessing) for p in paths]
         )
 
     ready = [torch.randn(batch, 3, size, size, device=device)] * steps

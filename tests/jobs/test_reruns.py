@@ -15,7 +15,7 @@ from fundus_audit import Audit
 from fundus_audit.cli import main
 from fundus_audit.engine import opening
 from fundus_audit.engine.ledger import Ledger
-from fundus_audit.engine.tables import IMAGES, Rows
+from fundus_audit.engine.tables import IMAGES
 from fundus_models.errors import InputError
 
 QUICK = {"methods": "gradcam", "score_size": 96, "sample": 6, "keep_maps": 6}
@@ -182,7 +182,7 @@ def test_a_name_that_is_not_utf8_is_one_ordinary_row(audit, eyes, tmp_path, caps
 
 def test_a_misspelt_column_is_an_error():
     with pytest.raises(KeyError, match="no column 'staus'"):
-        Rows("a").add(IMAGES, [{"staus": "ok"}])
+        IMAGES.of([{"status": "ok"}, {"staus": "ok"}])
 
 
 def test_every_way_in_gives_a_model_the_same_outputs(small_model, eyes, tmp_path):

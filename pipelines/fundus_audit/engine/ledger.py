@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from fundus_audit.engine.assignment import Assignment
 from fundus_audit.engine.quality import FILTERED
-from fundus_audit.engine.tables import IMAGES, TEXT, Rows, Table
+from fundus_audit.engine.tables import IMAGES, TEXT, Table
 from fundus_audit.files import written_whole
 from fundus_models.errors import InputError
 from fundus_models.storage import as_typed
@@ -42,7 +42,8 @@ class Ledger:
         for place in self._sources():
             self._read_index(place)
         self._unsaved: dict[str, list[pa.Table]] = defaultdict(list)
-        self._bytes, self._unsaved_ids = 0, list[str]()
+        self._unsaved_index: list[dict[str, Any]] = []
+        self._bytes = 0
         self._began = self._saved = time.monotonic()
 
     def waiting(self, among: Sequence[Assignment] | None = None) -> list[Assignment]:
@@ -60,35 +61,36 @@ class Ledger:
 
     def add(self, assignment: Assignment, facts: Mapping[str, Any], tables: Mapping[str, pa.Table]) -> None:
         """`facts` holds the index's columns that the assignment does not, such as `status`."""
-        record, rows = assignment.record, Rows(assignment.record.image_id)
-        labelled = {name: getattr(record, name) for name in ("patient", "eye", "split", "grade")}
+        record = assignment.record
+        labelled = {name: getattr(record, name) for name in ("image_id", "patient", "eye", "split", "grade")}
         asked = {name: getattr(assignment, name) for name in ("stamp", "kept", "sampled")}
-        rows.add(
-            self.index, [facts], path=as_typed(record.path), labels=dict(record.labels), **labelled, **asked
+        self._unsaved_index.append(
+            {"path": as_typed(record.path), "labels": dict(record.labels), **labelled, **asked, **facts}
         )
-        for file, table in {**tables, **rows.tables()}.items():
+        for file, table in tables.items():
             self._unsaved[file].append(table)
             self._bytes += table.get_total_buffer_size()
-        self._unsaved_ids.append(record.image_id)
         now = time.monotonic()
         # Saving less often as the job goes on keeps the number of files modest, and risks 3% of the work.
         overdue = now - self._saved > max(1, 0.03 * (now - self._began))
-        if overdue or self._bytes > _MOST_BYTES or len(self._unsaved_ids) >= _MOST_PHOTOGRAPHS:
+        if overdue or self._bytes > _MOST_BYTES or len(self._unsaved_index) >= _MOST_PHOTOGRAPHS:
             self.save()
 
     def save(self) -> None:
-        if not self._unsaved_ids:
+        if not self._unsaved_index:
             return
         partial, parts = self.folder / ".partial", self._parts()
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
         for file, tables in self._unsaved.items():
             pq.write_table(pa.concat_tables(tables), partial / file)
+        pq.write_table(self.index.of(self._unsaved_index), partial / self.index.file)
         place = partial.rename(self.folder / f"{int(parts[-1].name) + 1 if parts else 0:06d}")
-        self._places |= dict.fromkeys(self._unsaved_ids, place)
-        self._done.update(self._unsaved_ids)
+        for row in self._unsaved_index:
+            self._places[row["image_id"]] = place
+            self._done.add(row["image_id"])
         self._unsaved.clear()
-        self._bytes, self._unsaved_ids, self._saved = 0, [], time.monotonic()
+        self._bytes, self._unsaved_index, self._saved = 0, [], time.monotonic()
 
     def read(self, table: Table) -> pa.Table:
         """What has been saved so far."""

@@ -1,7 +1,7 @@
 """Result tables. Their columns are declared, so that one of nulls keeps its type and a misspelling shows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +21,16 @@ class Table:
         self.columns = {"image_id": TEXT} | columns
         self.schema = pa.schema(self.columns)
 
+    def of(self, rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+        """A column that a row leaves out, or gives as NaN, is null."""
+        if unknown := set().union(*rows) - self.columns.keys():
+            raise KeyError(f"{self.file} has no column {min(unknown)!r}")
+        columns = [
+            pa.array([row.get(name) for row in rows], kind, from_pandas=True)
+            for name, kind in self.columns.items()
+        ]
+        return pa.Table.from_arrays(columns, schema=self.schema)
+
 
 IMAGES = Table(
     "images",
@@ -35,7 +45,7 @@ IMAGES = Table(
 
 
 class Rows:
-    """One photograph's rows of several tables. A column that a row leaves out, or gives as NaN, is null."""
+    """One photograph's rows of several tables."""
 
     def __init__(self, image_id: str) -> None:
         self.image_id = image_id
@@ -43,22 +53,11 @@ class Rows:
 
     def add(self, table: Table, rows: Iterable[Mapping[str, Any]], **shared: Any) -> None:
         for row in rows:
-            whole = {"image_id": self.image_id, **shared, **row}
-            if unknown := whole.keys() - table.columns.keys():
-                raise KeyError(f"{table.file} has no column {min(unknown)!r}")
-            self._rows[table].append(whole)
+            self._rows[table].append({"image_id": self.image_id, **shared, **row})
 
     def tables(self) -> dict[str, pa.Table]:
         """By file name."""
-        return {table.file: _as_arrow(table, rows) for table, rows in self._rows.items()}
-
-
-def _as_arrow(table: Table, rows: list[dict[str, Any]]) -> pa.Table:
-    columns = [
-        pa.array([row.get(name) for row in rows], kind, from_pandas=True)
-        for name, kind in table.columns.items()
-    ]
-    return pa.Table.from_arrays(columns, schema=table.schema)
+        return {table.file: table.of(rows) for table, rows in self._rows.items()}
 
 
 def frame_of(image: Mapping[str, Any], size: int) -> Geometry:
