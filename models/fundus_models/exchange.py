@@ -65,14 +65,8 @@ class Prediction(NamedTuple):
     disease_score: float
 
 
-class StepMaps(NamedTuple):
-    values: np.ndarray
-    """Each step's own map, float32 (steps, size, size) in the grader's frame."""
-    seconds: float
-
-
 class Explanation(NamedTuple):
     prediction: Prediction
     heatmaps: Mapping[str, Heatmap]
-    step_maps: Mapping[Precision, StepMaps]
-    """Empty without `Effort.keep_steps`."""
+    step_maps: Mapping[Precision, np.ndarray]
+    """float32 (steps, size, size) in the grader's frame, if `Effort.keep_steps`."""

@@ -153,7 +153,7 @@ def test_lower_precisions_are_tried_beside_float32_and_never_touch_the_predictio
     assert (lowered.prediction.outputs == tried.prediction.outputs).all()
     assert (lowered.heatmaps["ig"].values != tried.heatmaps["ig"].values).any()
     for precision, found in (("float32", tried), ("bfloat16", lowered)):
-        summed = np.tensordot(gauss_legendre(8)[1], tried.step_maps[precision].values, 1)
+        summed = np.tensordot(gauss_legendre(8)[1], tried.step_maps[precision], 1)
         assert_close([{"ig": summed}], [{"ig": found.heatmaps["ig"].values}], 1e-4)
 
 

@@ -12,6 +12,7 @@ from fundus_audit import Audit
 from fundus_audit.audit.analyses.convergence import choose
 from fundus_audit.datasets.sample import write_sample
 from fundus_models.attribution.quadrature import DRAWS, Sampling, draws, gauss_legendre
+from fundus_models.networks.precision import faster_precisions
 
 RAW = {"size": 48, "score_size": 64, "segmenter": None, "methods": "ig", "checks": False, "dust": False}
 RAW |= {"keep_maps": 4, "ig_baseline": "black", "mean": (0, 0, 0), "std": (1, 1, 1), "name": "m"}
@@ -69,10 +70,16 @@ def test_given_steps_are_used_for_every_map_and_their_error_is_told(cohort, tmp_
 @pytest.mark.parametrize(("frequency", "precision"), [(2, "bfloat16"), (2000, "float32")])
 def test_a_lower_precision_is_used_only_where_the_lifts_survive_it(cohort, monkeypatch, frequency, precision):
     monkeypatch.setattr("fundus_models.networks.precision.has_bfloat16", lambda: True)
-    monkeypatch.setattr("fundus_audit.audit.analyses.convergence.LEAST_SPEED_UP", 0)
     monkeypatch.setattr("fundus_audit.audit.effort._WORTH_TRYING_PRECISIONS", 0.5)
     summary = Audit(Wavy(frequency), **RAW, ig_steps=8).run(cohort).summary
     assert {row["precision"] for row in summary["convergence"]} == {precision}
+
+
+def test_a_cpu_never_tries_bfloat16_on_depthwise_convolutions(monkeypatch):
+    monkeypatch.setattr("fundus_models.networks.precision.has_bfloat16", lambda: True)
+    cpu = torch.device("cpu")
+    assert faster_precisions(nn.Conv2d(8, 8, 3, groups=2), cpu) == ["bfloat16"]
+    assert faster_precisions(nn.Conv2d(8, 8, 3, groups=8), cpu) == []
 
 
 def trial(errors, spread=0.0, photographs=12):
@@ -84,7 +91,6 @@ def trial(errors, spread=0.0, photographs=12):
             "steps": steps,
             "attribution_share": 1 + errors.get(steps, 0),
             "spread": spread / steps,
-            "seconds": 1.0,
         }
         for steps in (4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
         for number in range(photographs)
@@ -95,12 +101,6 @@ def test_a_count_that_passes_below_one_that_fails_is_not_chosen():
     assert choose(trial({5: 0.02, 6: 0.005}), 32, 1000).sampling.steps == 6
     assert choose(trial({24: -0.02}), 32, 1000).sampling is None
     assert choose(trial({}, photographs=11), 32, 1000) is None
-
-
-@pytest.mark.parametrize(("seconds", "precision"), [(0.5, "bfloat16"), (0.95, "float32"), (1.2, "float32")])
-def test_a_lower_precision_is_used_only_where_it_is_clearly_faster(seconds, precision):
-    tried = pd.concat([trial({}), trial({}).assign(precision="bfloat16", seconds=seconds)], ignore_index=True)
-    assert choose(tried, 32, 1000).precision == precision
 
 
 def test_a_small_cohort_gets_more_steps_because_fewer_draws_cancel():

@@ -1,6 +1,5 @@
 """From frames to a grader's outputs and heatmaps."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -18,7 +17,7 @@ from fundus_models.attribution.layers import WITHOUT_GRADIENTS, CamLayer, Traced
 from fundus_models.attribution.methods import CAM_LAYER, METHODS, AttributionSettings, method_names
 from fundus_models.attribution.passes import Passes
 from fundus_models.errors import InputError
-from fundus_models.exchange import Effort, Explanation, Precision, StepMaps
+from fundus_models.exchange import Effort, Explanation, Precision
 from fundus_models.grader import Grader
 from fundus_models.networks import heads
 from fundus_models.networks.folding import folded, frozen_copy
@@ -87,7 +86,7 @@ class Explainer:
         def work(rows: range) -> list[Explanation]:
             batch = self.predict(frames[rows.start : rows.stop], image_ids[rows.start : rows.stop], names)
             maps = {name: _method(name)(batch) for name in names if name != "ig"}
-            step_maps: dict[Precision, list[StepMaps]] = {}
+            step_maps: dict[Precision, np.ndarray] = {}
             if "ig" in names:
                 maps["ig"], step_maps = self._integrate(replace(batch, effort=effort))
             return [
@@ -103,13 +102,11 @@ class Explainer:
             groups = self.passes.batches.run(work, len(frames), most=None if self.mixes_photographs else 1)
             return [explanation for group in groups for explanation in group]
 
-    def _integrate(self, batch: Batch) -> tuple[list[Heatmap], dict[Precision, list[StepMaps]]]:
-        def integrate_in(precision: Precision) -> tuple[list[Heatmap], list[StepMaps]]:
-            start = time.perf_counter()
+    def _integrate(self, batch: Batch) -> tuple[list[Heatmap], dict[Precision, np.ndarray]]:
+        def integrate_in(precision: Precision) -> tuple[list[Heatmap], np.ndarray]:
             with self.passes.computing_in(precision):
                 maps, by_step = ig.integrate(batch)
-            seconds = (time.perf_counter() - start) / len(batch)
-            return maps, [StepMaps(each, seconds) for each in by_step.cpu().numpy()]
+            return maps, by_step.cpu().numpy()
 
         effort = batch.effort
         maps, by_step = integrate_in(effort.precision)
@@ -117,7 +114,8 @@ class Explainer:
             in_float32, _ = integrate_in("float32")
             maps = [each if each.values.any() else in_float32[row] for row, each in enumerate(maps)]
         step_maps = {effort.precision: by_step} if effort.keep_steps else {}
-        for precision in faster_precisions(self.grader.device) if effort.try_precisions else ():
+        to_try = faster_precisions(self.passes.network, self.grader.device) if effort.try_precisions else []
+        for precision in to_try:
             with suppress(RuntimeError):  # an operation with no kernel in that precision
                 _, step_maps[precision] = integrate_in(precision)
         return maps, step_maps

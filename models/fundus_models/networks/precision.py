@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import nn
 
 from fundus_models.exchange import Precision
 
@@ -14,10 +15,13 @@ def has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def faster_precisions(device: torch.device) -> list[Precision]:
+def faster_precisions(network: nn.Module, device: torch.device) -> list[Precision]:
+    """By rule and not by timing, so that the same command always gives the same numbers."""
     if device.type == "cuda":
         return ["float16", "bfloat16", "tf32"]
-    return ["bfloat16"] if has_bfloat16() else []
+    # A CPU takes longer over a depthwise convolution's gradient in bfloat16 than it saves elsewhere.
+    depthwise = any(isinstance(m, nn.Conv2d) and m.groups == m.in_channels > 1 for m in network.modules())
+    return ["bfloat16"] if has_bfloat16() and not depthwise else []
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from fundus_audit.engine.tables import FLAG, INTEGER, NUMBER, TEXT, Table
 from fundus_audit.measures.bootstrap import Estimate, ratio
 from fundus_audit.measures.coverage import Region
 from fundus_models.attribution.quadrature import Sampling, draws, gauss_legendre
-from fundus_models.exchange import Effort, Precision, StepMaps
+from fundus_models.exchange import Effort, Precision
 from fundus_models.imaging.geometry import Geometry
 from fundus_models.imaging.placed import PlacedMap
 
@@ -25,13 +25,12 @@ TABLE = Table(
     **dict.fromkeys(("model", "region", "mask_source", "precision"), TEXT),
     steps=INTEGER,
     early=FLAG,
-    **dict.fromkeys(("attribution_share", "spread", "full_share", "seconds"), NUMBER),
+    **dict.fromkeys(("attribution_share", "spread", "full_share"), NUMBER),
 )
 SAMPLINGS = [Sampling(steps, early) for steps in (4, 5, 6, 7, 8, 10, 12, 16, 24) for early in (False, True)]
 DECIDING_REGIONS = ("lesions", "OD", "rim")
 TOLERANCE = 0.01  # of a lift
 FEWEST_PHOTOGRAPHS = 12
-LEAST_SPEED_UP = 1.2  # On a CPU, bfloat16 halves a ResNet's time and lengthens a MobileNet's.
 
 
 def halved(full_steps: int) -> Sampling:
@@ -40,13 +39,13 @@ def halved(full_steps: int) -> Sampling:
 
 
 def rows(
-    step_maps: Mapping[Precision, StepMaps],
+    step_maps: Mapping[Precision, np.ndarray],
     samplings: Sequence[Sampling],
     frame: Geometry,
     regions: Mapping[Region, PlacedMap],
 ) -> Iterator[dict[str, Any]]:
     """Each region's mean share, and its spread, over a sampling's draws. `step_maps` are in `frame`."""
-    retina, steps = frame.retina(), len(step_maps["float32"].values)
+    retina, steps = frame.retina(), len(step_maps["float32"])
     marked = {region: placed for region, placed in regions.items() if placed.values.any()}
     coverage = np.stack([frame.plane(*placed)[retina] for placed in marked.values()], axis=1)
     variants = {(steps, False): gauss_legendre(steps)[1][None]}
@@ -60,15 +59,12 @@ def rows(
         positive = np.maximum(weights.astype(np.float32) @ maps, 0)
         return positive @ coverage / np.maximum(positive.sum(axis=1, keepdims=True), 1e-30)
 
-    on_retina = {
-        name: np.nan_to_num(maps.values[:, retina], posinf=0, neginf=0) for name, maps in step_maps.items()
-    }
+    on_retina = {name: np.nan_to_num(maps[:, retina], posinf=0, neginf=0) for name, maps in step_maps.items()}
     (full,) = shares(on_retina["float32"], variants[steps, False])
     if not full.any():
         return
     for (precision, maps), ((count, early), weights) in product(on_retina.items(), variants.items()):
         drawn, variant = shares(maps, weights), {"precision": precision, "steps": count, "early": early}
-        variant["seconds"] = step_maps[precision].seconds
         for (name, source), own, wanted in zip(marked, drawn.T, full, strict=True):
             measured = {"attribution_share": own.mean(), "spread": own.std(), "full_share": wanted}
             yield variant | measured | {"region": name, "mask_source": source}
@@ -92,9 +88,7 @@ def choose(tried: pd.DataFrame, full_steps: int, further: int) -> Effort | None:
             if not errors.get(("float32", *sampling), np.inf) <= TOLERANCE:
                 break
             best = min(best, sampling, key=lambda each: (each.steps, errors["float32", *each]))
-    seconds = tried.groupby("precision").seconds.median()
-    faster = seconds.index[LEAST_SPEED_UP * seconds < seconds["float32"]]
-    passing = [p for p in get_args(Precision) if p in faster and errors.get((p, *best), np.inf) <= TOLERANCE]
+    passing = [p for p in get_args(Precision) if errors.get((p, *best), np.inf) <= TOLERANCE]
     return Effort(best if best.steps < full_steps else None, passing[0] if passing else "float32")
 
 
