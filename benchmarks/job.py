@@ -17,6 +17,7 @@ import pandas as pd
 from subjects import Subjects
 from timing import Row
 
+from fundus_audit.audit.analyses.convergence import DECIDING_REGIONS
 from fundus_audit.audit.options import AuditSettings
 
 FEW = 2
@@ -68,7 +69,7 @@ def _further_photographs(subjects: Subjects, model: str) -> Iterator[Row]:
     finished = next(seconds for seconds, line in lines if line.startswith(f"{kept + 3 * further:,} of"))
     ours = (finished - settled) / (3 * further)
     trial = json.loads((run / "summary.json").read_bytes())["convergence"]
-    error = max(abs(row["error"]["value"]) for row in trial if row["region"] in ("lesions", "OD", "rim"))
+    error = max(abs(row["error"]["value"]) for row in trial if row["region"] in DECIDING_REGIONS)
     task = (
         f"Each further photograph, {Path(model).name}, {trial[0]['steps']} steps in {trial[0]['precision']}"
     )

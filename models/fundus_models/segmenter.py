@@ -29,9 +29,6 @@ class Segmenter:
     tile: int = TILE
     _batches: dict[int, Batches] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.mixes_photographs = self.device.type == "cuda"  # Kept apart, a CPU's masks repeat exactly.
-
     @classmethod
     def untrained(cls, spec: SegmenterSpec) -> Self:
         return cls(
@@ -96,8 +93,7 @@ class Segmenter:
                         outputs[region] = RegionOutput(region, threshold, frame.geometry, frame.rows, own)
             return found
 
-        most = None if self.mixes_photographs else 1
-        return [outputs for batch in self._batches[index].run(work, len(frames), most) for outputs in batch]
+        return self._batches[index].run_photographs(work, len(frames))
 
     def _probabilities(self, index: int, pixels: np.ndarray) -> torch.Tensor:
         """If even one frame does not fit in memory, the tiles shrink for good."""

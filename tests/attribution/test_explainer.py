@@ -102,7 +102,7 @@ def test_batches_that_span_photographs_give_the_same_maps(explainer, cnn, frames
     ours = explainer(network, ALL, target=target)
     assert len(set(ours.outputs(frames(4)).argmax(1).tolist())) > 1
     apart = maps(ours, frames(4))
-    ours.mixes_photographs, ours.passes.batches.size = True, 3
+    ours.passes.batches.mixes_photographs, ours.passes.batches.size = True, 3
     assert_close(maps(ours, frames(4)), apart, 1e-2)
 
 
@@ -111,7 +111,7 @@ def test_one_degenerate_photograph_leaves_the_others_unchanged(explainer, cnn, f
         cnn(), lambda inner, x: inner(x / (x[:, :1].amax((2, 3), True) - x[:, :1].amin((2, 3), True)))
     )
     ours = explainer(standardising, "gradcam,ig")
-    ours.mixes_photographs = True
+    ours.passes.batches.mixes_photographs = True
     sound, broken = frames(4), frames(4)
     broken[1] = 0
     before, after = maps(ours, sound), maps(ours, broken)
@@ -128,7 +128,7 @@ def test_running_out_of_memory_halves_the_batch(explainer, cnn, frames, mixed):
 
     count = 6 if mixed else 1
     ours = explainer(Around(cnn(), small), ALL, ig_steps=8 if mixed else 200)
-    ours.mixes_photographs = mixed
+    ours.passes.batches.mixes_photographs = mixed
     roomy = explainer(cnn(), ALL, ig_steps=ours.settings.ig_steps)
     assert_close(maps(ours, frames(count)), maps(roomy, frames(count)), 1e-2)
     assert ours.passes.batches.size == (3 if mixed else 4)
@@ -160,7 +160,7 @@ def test_lower_precisions_are_tried_beside_float32_and_never_touch_the_predictio
 def test_a_sampling_takes_only_its_own_steps_and_its_draws_average_to_the_full_map(explainer, cnn, frames):
     passes, names = [], [str(number) for number in range(60)]
     ours = explainer(Around(cnn(), lambda inner, x: passes.append(len(x)) or inner(x)), "ig")
-    ours.mixes_photographs = True
+    ours.passes.batches.mixes_photographs = True
     (full,) = maps(ours, frames(1))
     passes.clear()
     short = ours.explain(frames(1).repeat(60, 0), names, effort=Effort(Sampling(4, early=False)))

@@ -137,12 +137,12 @@ def test_the_default_margin_is_enough_for_a_trained_segmenter(eyes):
 def test_the_segmenter_batches_photographs_and_falls_back_when_memory_runs_out(eyes, monkeypatch):
     monkeypatch.setattr("fundus_models.networks.batches.CPU_BATCH_PIXELS", 4 * 1152**2)
     segmenter, shapes = Segmenter.load(ModelBundle.read("starter-segmenter")), []
-    segmenter.mixes_photographs = True
     frames = []
     for name in ("p04_left", "p02_right"):
         (frame,) = segmenter_frames([segmenter.spec], PhotographFile(str(eyes / f"{name}.jpg")), ["EX"])
         frames.append([frame._replace(rows=slice(448, 704), pixels=frame.pixels[448:704])])
     roomy = segmenter.predict(frames, probabilities=True)
+    segmenter._batches[0].mixes_photographs = True
 
     def small_device(_, inputs):
         shapes.append((len(inputs[0]), inputs[0].shape[3]))

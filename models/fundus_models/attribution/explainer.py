@@ -55,8 +55,6 @@ class Explainer:
         self.passes = Passes(network, probe)
         # Predictions never take a precision that one run chose, so every job gives the same outputs.
         self._usual: Precision = "tf32" if settings.tuned else "float32"
-        # A CPU gains nothing from mixing photographs, and kept apart their results repeat exactly.
-        self.mixes_photographs = grader.device.type == "cuda"
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -99,8 +97,7 @@ class Explainer:
             ]
 
         with self.passes.computing_in(self._usual):
-            groups = self.passes.batches.run(work, len(frames), most=None if self.mixes_photographs else 1)
-            return [explanation for group in groups for explanation in group]
+            return self.passes.batches.run_photographs(work, len(frames))
 
     def _integrate(self, batch: Batch) -> tuple[list[Heatmap], dict[Precision, np.ndarray]]:
         def integrate_in(precision: Precision) -> tuple[list[Heatmap], np.ndarray]:

@@ -17,6 +17,8 @@ class Batches:
 
     def __init__(self, side: int, device: torch.device) -> None:
         self.size = max(1, CPU_BATCH_PIXELS // side**2)
+        # A CPU gains nothing from mixing photographs, and kept apart their results repeat exactly.
+        self.mixes_photographs = device.type == "cuda"
         if device.type == "cuda":
             free, _ = torch.cuda.mem_get_info(device)
             self.size = max(1, min(GPU_BATCH_LIMIT, free // 4 // (GPU_BYTES_PER_PIXEL * side**2)))
@@ -35,6 +37,11 @@ class Batches:
             else:
                 start = rows.stop
                 yield result
+
+    def run_photographs(self, work: Callable[[range], list[Result]], count: int) -> list[Result]:
+        """As `run`, where each row is another photograph and `work` gives a result for each."""
+        batches = self.run(work, count, most=None if self.mixes_photographs else 1)
+        return [result for batch in batches for result in batch]
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
