@@ -21,6 +21,7 @@ from fundus_audit.audit import checking
 from fundus_audit.audit.cameras import survey_cameras
 from fundus_audit.audit.explaining import TABLES
 from fundus_audit.audit.job import conclude
+from fundus_audit.audit.label_columns import store_label_columns
 from fundus_audit.audit.options import AuditSettings
 from fundus_audit.audit.plan import AuditPlan
 from fundus_audit.audit.report.page import write_report
@@ -150,6 +151,7 @@ def rows(count: int = 887_020, regions: int = 3) -> None:
             ledger.save()
         ledger.join()
         Ledger(run.path, [], checking.TABLES, checking.CHECKED).join()
+        store_label_columns(run, plan.label_columns)
         done("Stopped half way, resumed and joined")
         assert conclude(run, plan)["photographs"]["ok"] == count
         write_report(run)

@@ -19,6 +19,7 @@ from timing import Row, side_by_side
 from torch.profiler import record_function
 
 from fundus_audit.audit.explaining import Explaining
+from fundus_audit.audit.masking import Masking
 from fundus_audit.audit.options import AuditSettings
 from fundus_audit.engine.assignment import Assignment
 from fundus_audit.engine.models import Models
@@ -46,7 +47,7 @@ def stage_costs(subjects: Subjects) -> Iterator[Row]:
         {"grader": ModelBundle.read("starter-grader")}, [ModelBundle.read("starter-segmenter")], settings
     )
     ten_steps = {"grader": Effort(Sampling(10, early=True))}
-    stages = photograph_stages(Explaining(settings, models.specs, None, (), {}, ten_steps), models)
+    stages = photograph_stages(Explaining(Masking(settings, models.specs, (), {}), efforts=ten_steps), models)
     infer = stages.load(subjects.device.type)
 
     def timed(part: str, work: Callable, *arguments: object) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from fundus_models.attribution.heatmap import Heatmap
 from fundus_models.attribution.quadrature import Sampling
 from fundus_models.imaging.geometry import Geometry
-from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.imaging.photograph import EditedPhotograph, PhotographFile
 from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.imaging.presegmentation import PAINT
 from fundus_models.segmentation import SegmenterFrame, segmenter_frames
@@ -27,7 +27,7 @@ class GraderInput(NamedTuple):
 
 
 def grader_input(
-    preprocessing: Preprocessing, presegmenter: SegmenterSpec | None, file: PhotographFile
+    preprocessing: Preprocessing, presegmenter: SegmenterSpec | None, file: PhotographFile | EditedPhotograph
 ) -> GraderInput:
     photograph = file.decoded_for(preprocessing.size)
     to_paint = segmenter_frames([presegmenter], file, PAINT) if presegmenter else []

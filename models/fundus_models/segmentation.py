@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from fundus_models.imaging.geometry import Geometry
-from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.imaging.photograph import EditedPhotograph, PhotographFile
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.specs import SegmenterSpec
 
@@ -28,7 +28,7 @@ class SegmenterFrame(NamedTuple):
 
 
 def segmenter_frames(
-    specs: Sequence[SegmenterSpec], file: PhotographFile, regions: Collection[str]
+    specs: Sequence[SegmenterSpec], file: PhotographFile | EditedPhotograph, regions: Collection[str]
 ) -> list[SegmenterFrame]:
     """A frame for each network that marks any of `regions`. Where two mark the same, the first is used."""
     frames, unclaimed = [], set(regions)

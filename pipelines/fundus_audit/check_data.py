@@ -89,10 +89,12 @@ def count_tables(seen: list[Inspection]) -> Iterator[str]:
     yield counts.loc[[*totals, *sorted(counts.index.difference(totals))]].fillna(0).astype(int).to_string()
     usable = [inspection for inspection in seen if not inspection.reason]
     states = {True: "present", False: "absent", None: "not annotated"}
+    marked = {region for inspection in usable for region in inspection.present}
+    suspects = dict.fromkeys(sorted(marked - MARKABLE.keys()), "your own suspect")
     regions = {
         f"{region} ({name})": Counter(states[inspection.present.get(region)] for inspection in usable)
-        for region, name in MARKABLE.items()
-        if any(region in inspection.present for inspection in usable)
+        for region, name in (MARKABLE | suspects).items()
+        if region in marked
     }
     if regions:
         yield pd.DataFrame(regions, index=list(states.values())).T.fillna(0).astype(int).to_string()

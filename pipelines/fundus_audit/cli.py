@@ -37,7 +37,7 @@ COMMANDS = {
 
 app = App(
     name="fundus-audit",
-    help="Does this diabetic-retinopathy model look at lesions, or at the disc, the rim and lens dust?",
+    help="Does this diabetic-retinopathy model rely on lesions, or on the disc, dust or the camera?",
     version=version("fundus-audit"),
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
     result_action="return_value",

@@ -7,6 +7,7 @@ import sys
 from PIL import Image
 
 from fundus_audit.audit.explaining import Explaining
+from fundus_audit.audit.masking import Masking
 from fundus_audit.audit.options import AuditSettings
 from fundus_audit.datasets.files import photograph_record
 from fundus_audit.engine.assignment import Assignment
@@ -31,7 +32,7 @@ def test_cpu_tasks_need_no_torch_and_pass_on_no_whole_photograph(eyes, tmp_path)
     models = Models(
         {"grader": ModelBundle.read("starter-grader")}, [ModelBundle.read("starter-segmenter")], settings
     )
-    stages = photograph_stages(Explaining(settings, models.specs, None, (), {}), models)
+    stages = photograph_stages(Explaining(Masking(settings, models.specs, (), {})), models)
     request, aside = stages.prepare(assignment)
     (answer,) = stages.load("cpu")([request])
     megabytes = [len(pickle.dumps(each)) / 1e6 for each in (request, aside, answer)]

@@ -17,7 +17,7 @@ from fundus_audit.measures.displacement import matched_control
 from fundus_audit.measures.dust import find_dust
 from fundus_audit.measures.vessels import find_vessels
 from fundus_models.imaging.geometry import Circle, Geometry
-from fundus_models.imaging.inpainting import inpaint
+from fundus_models.imaging.inpainting import filled
 from fundus_models.imaging.photograph import Photograph, load_photograph
 from fundus_models.imaging.quality import gradability
 from fundus_models.pixel_counts import PixelCounts
@@ -114,7 +114,7 @@ def test_inpainting_removes_a_mark_without_drawing_on_the_surround():
     clean = (retina[..., None] * (180, 90, 40)).astype(np.uint8)
     hole = retina & ~FRAME.retina(0.2)
     marked = np.where(hole[..., None], np.uint8(255), clean)
-    assert np.abs(inpaint(marked, hole, retina).astype(int) - clean).max() <= 1
+    assert np.abs(filled(marked, retina & ~hole).astype(int) - clean)[retina].max() <= 1
 
 
 @given(st.integers(0, 1000), st.sampled_from(["disc", "rim", "dots"]))

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from fundus_audit.audit.analyses.reliance import verdict
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.evaluate.grader_figures import Graded, compare
@@ -85,19 +84,6 @@ def test_intervals_resample_patients_not_photographs(patients):
         2 * 1.96 * values.std() / patients**0.5, rel=0.1
     )
     assert ratio(rows.head(16), "x")["low"] is None
-
-
-@pytest.mark.parametrize(
-    ("lesions", "disc", "expected"),
-    [
-        ("relies", "does not rely", "lesions"),
-        ("relies", "relies", "shortcut"),
-        ("relies", "cannot tell", "cannot tell"),
-        ("does not rely", "does not rely", "cannot tell"),
-    ],
-)
-def test_the_verdict(lesions, disc, expected):
-    assert verdict([{"region": "lesions", "verdict": lesions}, {"region": "OD", "verdict": disc}]) == expected
 
 
 def test_random_maps_on_real_masks_are_seldom_called_above_chance(real_data):

@@ -6,17 +6,14 @@ import numpy as np
 BLUR_SIGMA = 1 / 32  # of the frame's side
 
 
-def inpaint(frame: np.ndarray, hole: np.ndarray, retina: np.ndarray) -> np.ndarray:
-    """A copy of a uint8 (h, w, 3) frame with the boolean `hole` filled smoothly, by pull and push.
+def filled(frame: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """A uint8 (h, w, 3) frame with all but the boolean `known` filled smoothly, by pull and push.
 
     Unlike OpenCV's methods, this takes milliseconds for any hole, and never draws on the black surround.
     """
-    known = (retina & ~hole).view(np.uint8)
-    weighted = cv2.copyTo(cv2.cvtColor(frame, cv2.COLOR_RGB2RGBA), known).astype(np.float32)
-    filled = _spread(weighted)[hole]
-    result = frame.copy()
-    result[hole] = (filled[:, :3] * 255 / np.maximum(filled[:, 3:], 1e-3)).round().clip(0, 255)
-    return result
+    weighted = cv2.copyTo(cv2.cvtColor(frame, cv2.COLOR_RGB2RGBA), known.view(np.uint8)).astype(np.float32)
+    *colours, weight = cv2.split(_spread(weighted))
+    return cv2.merge([cv2.divide(colour, weight, scale=255, dtype=cv2.CV_8U) for colour in colours])
 
 
 def _spread(weighted: np.ndarray) -> np.ndarray:
@@ -25,9 +22,10 @@ def _spread(weighted: np.ndarray) -> np.ndarray:
         return weighted
     coarse = cv2.pyrDown(weighted)
     # A cell that is a quarter known counts as known, which keeps the fill close to the hole's own edge.
-    coarse *= 255 / np.maximum(coarse[..., 3:], 64)
+    coarse *= cv2.merge([255 / np.maximum(coarse[..., 3], 64)] * 4)
     below = cv2.pyrUp(_spread(coarse), dstsize=weighted.shape[1::-1])
-    return weighted + below * (1 - weighted[..., 3:] / 255)
+    below *= cv2.merge([1 - weighted[..., 3] / 255] * 4)
+    return below + weighted
 
 
 def blurred(frame: np.ndarray) -> np.ndarray:

@@ -58,3 +58,13 @@ class PhotographFile:
         if size not in self._decoded:
             self._decoded[size] = load_photograph(self.path, size)
         return self._decoded[size]
+
+
+@dataclass
+class EditedPhotograph:
+    """Stands in for a `PhotographFile`, with the one copy that every network gets."""
+
+    photograph: Photograph
+
+    def decoded_for(self, size: int = 0) -> Photograph:
+        return self.photograph

@@ -3,6 +3,11 @@
 import cv2
 import numpy as np
 
+from fundus_models.camera.artefacts import flare
+from fundus_models.camera.edits import another_camera
+from fundus_models.camera.optics import grainy, lit_by
+from fundus_models.camera.shot import Shot
+from fundus_models.imaging.geometry import Circle
 from fundus_models.training.hyperparameters import Augmentation
 
 
@@ -29,6 +34,12 @@ def warp(plane: np.ndarray, view: np.ndarray, side: int, fill: int = 0) -> np.nd
     return cv2.warpPerspective(plane, view, (side, side), **options)
 
 
+def retake(frame: np.ndarray, settings: Augmentation, random: np.random.Generator) -> np.ndarray:
+    """A uint8 square around a retina, as another camera would have taken it."""
+    shot = Shot.around(np.array(frame), Circle(*(len(frame) / 2,) * 3))
+    return another_camera(shot, settings.camera, random).pixels
+
+
 def relight(pixels: np.ndarray, settings: Augmentation, random: np.random.Generator, zero: int) -> np.ndarray:
     """Change the colour, lighting and sharpness of uint8 (h, w, 3) pixels. Gains leave level `zero` alone."""
     saturation, contrast = _factor(random, settings.saturation), _factor(random, settings.contrast)
@@ -41,28 +52,14 @@ def relight(pixels: np.ndarray, settings: Augmentation, random: np.random.Genera
         levels = 255 * np.linspace(0, 1, 256) ** _factor(random, settings.gamma)
         pixels = cv2.LUT(pixels, levels.round().astype(np.uint8))
     if settings.lighting:
-        corners = _factor(random, settings.lighting, (3, 3, 1)).astype(np.float32)
-        field = cv2.resize(corners, pixels.shape[1::-1], interpolation=cv2.INTER_CUBIC)[..., None]
-        pixels = ((pixels.astype(np.float32) - zero) * field + zero).clip(0, 255).astype(np.uint8)
+        pixels = lit_by(pixels, _factor(random, settings.lighting, (3, 3)), zero)
     if random.random() < settings.flare:
-        pixels = cv2.add(pixels, _flare(len(pixels), random), dtype=cv2.CV_8U)
+        pixels = cv2.add(pixels, flare(len(pixels), random), dtype=cv2.CV_8U)
     if settings.noise and random.random() < 0.5:
-        grain = random.standard_normal(pixels.shape, np.float32) * np.float32(
-            random.uniform(0, settings.noise)
-        )
-        pixels = cv2.add(pixels, grain, dtype=cv2.CV_8U)
+        pixels = grainy(pixels, random.uniform(0, settings.noise), random)
     if settings.blur and random.random() < 0.5:
         pixels = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.1, 1) * settings.blur)
     return pixels
-
-
-def _flare(side: int, random: np.random.Generator) -> np.ndarray:
-    """float32 (side, side, 3) light to add: a band that curves through a random point."""
-    radius, angle = side * random.uniform(0.5, 3), random.uniform(0, 2 * np.pi)
-    x, y = random.uniform(0, side, 2) + radius * np.array([np.cos(angle), np.sin(angle)])
-    across = (np.hypot(np.arange(side) - x, np.arange(side)[:, None] - y) - radius) / side
-    band = np.exp(-((across / random.uniform(0.015, 0.15)) ** 2))
-    return (band[..., None] * random.uniform(40, 220) * random.uniform(0.4, 1, 3)).astype(np.float32)
 
 
 def _factor(random: np.random.Generator, limit: float, shape: int | tuple[int, ...] = ()) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from fundus_models.imaging.preprocessing import Preprocessing
-from fundus_models.training.augmentation import random_view, relight, warp
+from fundus_models.training.augmentation import random_view, relight, retake, warp
 from fundus_models.training.hyperparameters import Augmentation
 
 
@@ -62,8 +62,10 @@ class Views(Dataset):
         random = np.random.default_rng(seed)
         view = random_view(self.augmentation, random, centre, self.side)
         zero = 128 if self.preprocessing.flatten else 0
-        pixels = warp(np.load(example.path, mmap_mode="r"), view, self.side, zero)
-        pixels = relight(pixels, self.augmentation, random, zero)
+        frame = np.load(example.path, mmap_mode="r")
+        if self.augmentation.camera:
+            frame = retake(frame, self.augmentation, random)
+        pixels = relight(warp(frame, view, self.side, zero), self.augmentation, random, zero)
         if not self.regions:
             return pixels, np.array(example.truth)
         planes = [warp(plane, view, self.side) for plane in np.load(str(example.masks_path), mmap_mode="r")]

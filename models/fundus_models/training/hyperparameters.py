@@ -34,6 +34,8 @@ class Augmentation(Settings):
     """Gaussian sigma in pixels, for half of the draws."""
     noise: NonNegativeFloat = 0
     """Standard deviation in grey levels, for half of the draws."""
+    camera: Share = 0
+    """The chance of each kind of edit that an audit tests, such as a clipped border or a caption."""
 
 
 class Stage(Settings):
@@ -79,6 +81,11 @@ class Training(Settings):
     label_smoothing: Share = 0
     seed: Annotated[int, Field(ge=0)] = 0
 
+    def _require_raw_frames(self, preprocessing: Preprocessing) -> None:
+        raw = preprocessing.crop == "retina" and not (preprocessing.flatten or preprocessing.clahe)
+        if self.augmentation.camera and not raw:
+            raise ValueError("augmentation.camera needs the retina crop, without flatten or clahe")
+
 
 class GraderTraining(Training):
     network: GraderNetwork
@@ -97,6 +104,7 @@ class GraderTraining(Training):
 
     @model_validator(mode="after")
     def _suits_head(self) -> Self:
+        self._require_raw_frames(self.preprocessing)
         if self.evidence_penalty and self.network.kind != "bagnet":
             raise ValueError("only a BagNet has evidence to penalise; remove evidence_penalty (lambda)")
         if self.network.kind == "bagnet" and self.preprocessing.size < 41:
@@ -129,6 +137,7 @@ class SegmenterTraining(SegmenterPart, Training):
 
     @model_validator(mode="after")
     def _fits_frame(self) -> Self:
+        self._require_raw_frames(self.preprocessing)
         if self.preprocessing.size % 32 or (self.patch or 0) > self.preprocessing.size:
             raise ValueError("preprocessing.size must be a multiple of 32, and no smaller than the patch")
         return self

@@ -5,10 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fundus_audit.audit import checking, explaining
+from fundus_audit.audit import explaining
 from fundus_audit.audit.cameras import read_dust, survey_cameras
+from fundus_audit.audit.check_rounds import run_checks
 from fundus_audit.audit.effort import run_trial
 from fundus_audit.audit.imported import ImportedMaps, find_heatmaps
+from fundus_audit.audit.label_columns import store_label_columns
+from fundus_audit.audit.masking import Masking
 from fundus_audit.audit.options import AuditSettings
 from fundus_audit.audit.plan import AuditPlan
 from fundus_audit.audit.summary import Summary, headline_metrics, read_summary, summarise
@@ -18,8 +21,7 @@ from fundus_audit.datasets.remote import listed
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.engine.assignment import describe_files
 from fundus_audit.engine.folder import RunFolder
-from fundus_audit.engine.ledger import Ledger
-from fundus_audit.engine.lifecycle import Job, start_job
+from fundus_audit.engine.lifecycle import SUMMARY_SETTINGS, Job, start_job
 from fundus_audit.engine.model_lookup import describe_model, find_graders, find_model, find_quality_filter
 from fundus_audit.engine.models import Models
 from fundus_audit.engine.opening import photograph_stages
@@ -27,13 +29,10 @@ from fundus_audit.engine.predictions import mark_training_overlap
 from fundus_audit.engine.resources import Resources
 from fundus_audit.engine.stored_masks import StoredMasks, find_stored_masks
 from fundus_audit.files import write_json
-from fundus_audit.measures.bootstrap import FEWEST_PATIENTS
 from fundus_audit.measures.names import IMPORTED
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.storage import s3_key
-
-_CHECKS_AT_ONCE = 1000  # photographs whose kept maps the driver holds
 
 
 def explain(
@@ -98,19 +97,15 @@ def fill_tables(job: Job, plan: AuditPlan) -> None:
     ):
         survey_cameras(run, records if plan.settings.dust else [])
     annotated = {region for record in records for region in record.masks}
-    work = explaining.Explaining(plan.settings, specs, plan.imported, annotated, read_dust(run))
+    masking = Masking(plan.settings, specs, annotated, read_dust(run))
+    work = explaining.Explaining(masking, plan.imported)
     work = replace(work, efforts=run_trial(job, job.ledger, plan, work))
     job.complete(photograph_stages(work, plan.models, plan.quality))
-
-    # Too few patients for any interval get no checks.
-    checked = plan.settings.checks and len({record.patient for record in records}) >= FEWEST_PATIENTS
-    sample = checking.checkable(run, plan.assignments) if checked else []
-    ledger = Ledger(run.path, sample, checking.TABLES, checking.CHECKED)
-    stages = photograph_stages(checking.Checking(plan.settings, specs), plan.models)._replace(largest_batch=1)
-    while waiting := ledger.waiting()[:_CHECKS_AT_ONCE]:
-        job.say(f"Running the checks on {len(waiting):,} photographs.")
-        job.process(stages, ledger, list(checking.with_kept_results(run, waiting, sample)))
-    job.complete(stages, ledger)
+    store_label_columns(run, plan.label_columns)
+    if any(run.settings[name] != plan.recorded[name] for name in SUMMARY_SETTINGS):
+        run.outdate()
+        run.note(settings=plan.recorded)
+    run_checks(job, plan, masking)
 
 
 def conclude(run: RunFolder, plan: AuditPlan) -> Summary:

@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from fundus_audit.audit.imported import ImportedMaps
+from fundus_audit.audit.label_columns import find_column, label_columns
 from fundus_audit.audit.options import AuditSettings
+from fundus_audit.audit.shortcuts.names import TESTS, is_suspect
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.splits import shuffle_key
 from fundus_audit.engine.assignment import Assignment, describe_photographs, file_state, stamp
@@ -15,6 +19,7 @@ from fundus_audit.engine.models import Models
 from fundus_audit.engine.quality import QualityFilter
 from fundus_audit.engine.stored_masks import StoredMasks
 from fundus_models.attribution.methods import METHODS
+from fundus_models.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,21 @@ class AuditPlan:
     stored_masks: Sequence[StoredMasks | None] = ()
     imported: ImportedMaps | None = None
     heatmap_files: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for column in self.settings.by:
+            find_column(self.label_columns, column)
+        tests = [
+            *TESTS,
+            *sorted({r for each in self.dataset.records for r in each.masks if is_suspect(r)} - TESTS.keys()),
+        ]
+        for skipped in self.settings.skip_tests:
+            if skipped.casefold() not in map(str.casefold, tests):
+                raise InputError(f"--skip-tests {skipped} names no test. Choose from {', '.join(tests)}.")
+
+    @cached_property
+    def label_columns(self) -> pd.DataFrame:
+        return label_columns(self.dataset.records)
 
     @cached_property
     def recorded(self) -> dict[str, Any]:

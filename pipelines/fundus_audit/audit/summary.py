@@ -10,14 +10,22 @@ from fundus_audit.audit.analyses import (
     boxes,
     clinical,
     comparisons,
+    confounding,
     controls,
     convergence,
     curves,
     lesion_sizes,
     reliance,
+    subgroups,
 )
 from fundus_audit.audit.effort import chosen_efforts
 from fundus_audit.audit.run_tables import RunTables
+from fundus_audit.audit.shortcuts import rivals
+from fundus_audit.audit.shortcuts.evidence import Evidence
+from fundus_audit.audit.shortcuts.explained import Explained
+from fundus_audit.audit.shortcuts.names import TESTS
+from fundus_audit.audit.shortcuts.outcomes import ShortcutResult
+from fundus_audit.audit.shortcuts.verdict import Grounds, judge
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.quality import FILTERED
 from fundus_audit.measures.bootstrap import Estimate
@@ -32,6 +40,16 @@ class Summary(TypedDict):
     notes: list[str]
     in_training: dict[str, int | None]
     verdicts: dict[str, str]
+    shortcuts: dict[str, list[str]]
+    """By model, the tests that were flagged."""
+    untested: dict[str, list[str]]
+    grounds: dict[str, Grounds]
+    """For each model that this version judged."""
+    tests: list[ShortcutResult]
+    explained: list[Explained]
+    model_differences: list[rivals.Rivalry]
+    subgroups: list[subgroups.Subgroup]
+    confounders: list[confounding.Confounder]
     grading: dict[str, dict[str, Estimate]]
     regions: list[attribution.RegionSummary]
     reliance: list[reliance.Reliance]
@@ -48,7 +66,16 @@ class Summary(TypedDict):
 
 
 def read_summary(run: RunFolder) -> Summary:
-    stored: Any = {"convergence": [], "failed_checks": []} | run.summary  # Format 1 has neither.
+    stored: Any = run.summary
+    if "tests" not in stored:  # Format 1, which tested three regions and nothing else.
+        removed = [row for row in stored["reliance"] if row["region"] in TESTS]
+        stored |= {"shortcuts": {}, "untested": {}, "grounds": {}}
+        for model in stored["verdicts"]:
+            own = [row for row in removed if row["model"] == model]
+            stored["shortcuts"][model] = [row["region"] for row in own if row["verdict"] == "relies"]
+            stored["untested"][model] = [test for test in TESTS if all(row["region"] != test for row in own)]
+        added = ("tests", "explained", "model_differences", "subgroups", "confounders")
+        stored = {name: [] for name in (*added, "convergence", "failed_checks")} | stored
     return stored
 
 
@@ -56,25 +83,43 @@ def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence
     settings, tables = run.settings, RunTables(run)
     reasons = run.table("images", columns=["reason"]).reason.dropna()
     filtered = int(reasons.str.startswith(FILTERED).sum())
-    regions, changes = list(attribution.summarise(tables)), list(reliance.summarise(tables))
-    verdicts, grading, errors = {}, {}, []
+    regions = list(attribution.summarise(tables))
+    evidence = list(Evidence.by_model(tables, lambda table: run.table(table.name)))
+    judged = {each.model: judge(each) for each in evidence}
+    tests = [test for each in judged.values() for test in each.tests]
+
+    def named(outcome: str) -> dict[str, list[str]]:
+        found = [test for test in tests if test["outcome"] == outcome]
+        return {
+            model: [test["test"] for test in found if test["model"] == model] for model in settings["models"]
+        }
+
+    grading, errors = {}, []
     for name, model in settings["models"].items():
-        verdicts[name] = reliance.verdict([row for row in changes if row["model"] == name])
         grading[name] = grading_agreement(
             tables.cases[tables.cases.model == name], len(model["classes"]), tables.seed
         )
     if (run.path / convergence.TABLE.file).exists():
         errors = list(convergence.summarise(tables, chosen_efforts(run), settings["ig_steps"] or FULL_STEPS))
-    unchecked = run.table("checked").reason.dropna() if (run.path / "checked.parquet").exists() else []
     return Summary(
         photographs={"ok": len(tables.images), "failed": len(reasons) - filtered, "filtered": filtered},
-        failed_checks=list(unchecked),
+        failed_checks=list(run.table("checked").reason.dropna()),
         notes=list(notes),
         in_training=dict(overlap),
-        verdicts=verdicts,
+        verdicts={
+            name: judged[name].verdict if name in judged else "cannot tell" for name in settings["models"]
+        },
+        shortcuts=named("flagged"),
+        untested=named("not tested") if judged else {name: list(TESTS) for name in settings["models"]},
+        grounds={name: each.grounds for name, each in judged.items()},
+        tests=tests,
+        explained=[each.explained for each in judged.values() if each.explained],
+        model_differences=list(rivals.compare(evidence)),
+        subgroups=list(subgroups.summarise(tables, regions, evidence)),
+        confounders=list(confounding.summarise(tables)),
         grading=grading,
         regions=regions,
-        reliance=changes,
+        reliance=[row for each in evidence for row in reliance.summarise(each)],
         controls=list(controls.summarise(tables)),
         curves=list(curves.summarise(tables)),
         convergence=errors,
@@ -106,4 +151,9 @@ def headline_metrics(summary: Summary) -> dict[str, float | None]:
     for change in summary["reliance"]:
         name = f"{prefixes[change['model']]}{change['region']}_{change['mask_source']}"
         metrics[f"reliance/{name}"] = change["effect"]["value"]
+    for test in summary["tests"]:
+        name = f"{prefixes[test['model']]}{test['test']}"
+        metrics |= {f"shortcut/{name}": test["effect"]["value"], f"flips/{name}": test["flips_any"]}
+    for gap in summary["explained"]:
+        metrics[f"{prefixes[gap['model']]}gap_closed"] = gap["closed"]["value"]
     return metrics

@@ -1,5 +1,7 @@
 """Attach a user's own masks and point annotations to photographs."""
 
+import os
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +14,17 @@ from fundus_audit.datasets.record import Dataset, MaskReference
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.tables import plain, read_table
 from fundus_models.errors import InputError, UnusablePhotograph
-from fundus_models.regions import LESIONS, MACULA_RADIUS, MARKABLE
+from fundus_models.regions import CAMERA_TESTS, DERIVED, MACULA_RADIUS, MARKABLE, NOT_IN_HEALTHY_EYES
+from fundus_models.storage import readable
 
 # In retina radii, of about 6.5 mm. A lesion's point stands for 0.13 mm, the largest microaneurysm, each way.
 _POINT_RADII = {"OD": 0.14, "MC": MACULA_RADIUS}
 _LESION_POINT_RADIUS = 0.02
 
 _OTHER_NAMES = {"hemorrhage": "HE", "exudate": "EX", "cottonwoolspot": "SE", "cws": "SE", "fovea": "MC"}
+_OTHER_NAMES |= {"artifact": "artefacts", "laserscar": "PC", "laser": "PC", "disc": "OD", "disk": "OD"}
+_OTHER_NAMES |= {"opticdisk": "OD", "bloodvessel": "vessels"}
+_TAKEN = {*DERIVED, *CAMERA_TESTS} - {"dust"}
 _REGIONS = _OTHER_NAMES | {
     plain(name).removesuffix("s"): region for region, title in MARKABLE.items() for name in (region, title)
 }
@@ -28,21 +34,32 @@ Marks = dict[str, dict[int, MaskReference]]  # by region, then by the record's p
 
 
 def region_name(text: str) -> str | None:
-    """The region that `MA`, `ma` or `Microaneurysms` names."""
-    return _REGIONS.get(plain(text)) or _REGIONS.get(plain(text).removesuffix("s"))
+    """The region that `MA`, `ma_masks` or `1. Microaneurysms` names."""
+    word = re.sub(r"^\d+|(masks?|gt|groundtruths?)$", "", plain(text))
+    return _REGIONS.get(word) or _REGIONS.get(word.removesuffix("s"))
 
 
 def attach_masks(dataset: Dataset, folder: Path, settings: DataSettings) -> None:
-    """Read `folder/<region>/<name>.png`, where the name is an id or a stem, perhaps ending `_<region>`."""
+    """Read `folder/<region>/<name>.png`, where the name is an id or a stem, perhaps ending `_<region>`.
+
+    A folder that names no known region is the user's own suspect.
+    """
     index = NameIndex(dataset.records, settings.split)
+    with_photographs = {
+        parent.resolve() for parent in {Path(record.path).parent for record in dataset.records}
+    }
     files: dict[str, dict[int, MaskFile]] = defaultdict(dict)
     strangers, unmatched = [], []
     for entry in entries(folder):
         if not entry.is_dir():
             continue
         if not (region := region_name(entry.name)):
-            strangers.append(entry.name)
-            continue
+            if any(each.is_relative_to(Path(entry).resolve()) for each in with_photographs):
+                continue
+            if not _may_be_suspect(entry):
+                strangers.append(entry.name)
+                continue
+            region = "dust" if plain(entry.name) == "dust" else readable(entry.name)
         for file in walk(entry.path):
             name, suffix = split_suffix(Path(file).relative_to(entry).as_posix())
             if not suffix:
@@ -63,7 +80,11 @@ def attach_masks(dataset: Dataset, folder: Path, settings: DataSettings) -> None
         )
     if not any(_has_marks(file) for by_position in files.values() for file in by_position.values()):
         raise InputError(f"Every mask under {folder} is empty. Regions must be brighter than the background.")
-    dataset.note("Mask folders left out because they name no region", strangers)
+    dataset.note("Mask folders left out, as neither one known region nor a suspect", strangers)
+    dataset.note(
+        f"Mask folders taken as suspected shortcuts, since they name none of {', '.join(MARKABLE)}",
+        [region for region in files if region not in MARKABLE],
+    )
     dataset.note("Masks whose photograph is missing", unmatched)
     _attach(dataset, {region: dict(marks) for region, marks in files.items()}, settings)
 
@@ -124,14 +145,25 @@ def _attach(dataset: Dataset, marks: Marks, settings: DataSettings) -> None:
         for position, record in enumerate(dataset.records):
             reference = references.get(position)
             if reference is None and region not in record.masks:
-                if settings.unmarked == "absent" and region in LESIONS:
+                if settings.unmarked == "absent" and region in NOT_IN_HEALTHY_EYES:
                     reference = Absent()
                 elif settings.split in {None, record.split}:
                     unmarked.append(record.image_id)
             if reference is not None:
                 dataset.records[position] = replace(record, masks={**record.masks, region: reference})
-        remedy = "; if they have none, give --unmarked absent" if region in LESIONS else ""
+        remedy = "; if they have none, give --unmarked absent" if region in NOT_IN_HEALTHY_EYES else ""
         dataset.note(f"Photographs counted as not annotated for {region}{remedy}", unmarked)
+
+
+def _may_be_suspect(folder: os.DirEntry) -> bool:
+    """Not a union of lesions, a name that the audit uses itself, or the field of view."""
+    if "lesion" in plain(folder.name) or plain(folder.name) in _TAKEN:
+        return False
+    first = next((file.path for file in walk(folder.path) if split_suffix(file.name)[1]), None)
+    try:
+        return first is not None and MaskFile(first).marked().mean() <= 0.5
+    except UnusablePhotograph:
+        return False
 
 
 def _has_marks(file: MaskFile) -> bool:

@@ -97,12 +97,15 @@ def attach_labels(dataset: Dataset, rows: Sequence[Row], split: str | None = Non
             said[position] = row, values
         elif said[position][1] == values:
             repeated.append(row["image"])
+            first = said[position][0].whole  # Where the two rows disagree, neither is believed.
+            first |= {title: "" for title, cell in row.whole.items() if first.get(title) != cell}
         else:
             raise row.error(f"{row['image']} has other labels in row {said[position][0].line}. Keep one.")
-    for position, (_, values) in said.items():
+    for position, (row, values) in said.items():
         record = dataset.records[position]
         fields = {name: values.pop(name) for name in _FIELDS if name in values}
-        dataset.records[position] = replace(record, **fields, labels={**record.labels, **values})
+        labels, columns = {**record.labels, **values}, {**record.columns, **row.whole}
+        dataset.records[position] = replace(record, **fields, labels=labels, columns=columns)
     dataset.note(f"Rows of {source} whose photograph is missing", missing)
     dataset.note(f"Rows of {source} that repeat an earlier one", repeated)
     unlisted = [

@@ -33,6 +33,8 @@ class ImageRecord:
     grade: int | None = None
     labels: Mapping[str, int] = field(default_factory=dict)
     masks: Mapping[str, MaskReference] = field(default_factory=dict)
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Its row in the label table, as text, by header."""
 
 
 @dataclass

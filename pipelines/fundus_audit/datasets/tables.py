@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
@@ -27,6 +27,8 @@ class Row:
     path: Path
     line: int
     cells: dict[str, str]
+    whole: dict[str, str] = field(default_factory=dict)
+    """Every cell that has a header, by the header as it is written."""
 
     def __getitem__(self, column: str) -> str:
         """The cell's text: empty if it is blank, or if the table lacks this optional column."""
@@ -49,7 +51,7 @@ class Row:
         return int(value)
 
     def having(self, **cells: str) -> "Row":
-        return Row(self.path, self.line, self.cells | cells)
+        return Row(self.path, self.line, self.cells | cells, self.whole)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}, row {self.line}: {problem}")
@@ -84,6 +86,11 @@ def read_table(path: Path, columns: Columns, optional: Columns | None = None) ->
     # A title such as "Image" names fewer columns than the header below it.
     places, header_line, grid = max(candidates, key=lambda candidate: len(candidate[0]))
     header = grid[header_line - 1]
+    titles = {
+        place: f"{title} ({place + 1})" if title in header[:place] else title
+        for place, title in enumerate(header)
+        if title
+    }
     rows = []
     for line, cells in _filled(grid):
         if line > header_line and cells != header:
@@ -94,7 +101,8 @@ def read_table(path: Path, columns: Columns, optional: Columns | None = None) ->
             for name, (first, *repeats) in places.items():
                 if any(cells[repeat] != cells[first] for repeat in repeats):
                     raise row.error(f"two columns are headed {header[first]!r} and differ. Rename one.")
-                row.cells[name] = "" if cells[first].casefold() in _BLANKS else cells[first]
+                row.cells[name] = _unless_blank(cells[first])
+            row.whole.update((title, _unless_blank(cells[place])) for place, title in titles.items())
             if any(row.cells.values()):
                 rows.append(row)
     return rows
@@ -111,6 +119,10 @@ def read_list(path: Path, columns: Sequence[str]) -> list[Row]:
             cells = re.split(r"[\s,;]+", text) if len(columns) > 1 else [text.strip('"')]
             rows.append(Row(path, line, dict(zip(columns, cells, strict=False))))
     return rows
+
+
+def _unless_blank(cell: str) -> str:
+    return "" if cell.casefold() in _BLANKS else cell
 
 
 def _places(header: list[str], wanted: Columns) -> dict[str, list[int]]:

@@ -18,7 +18,7 @@ from fundus_models.storage import s3, s3_key
 _SYNC_SECONDS, _LEASE_SECONDS = 5, 60
 _LEASE = ".writer.json"
 # Each of these says that the files beside it are whole, so it is sent after them.
-_SEALS = {"images.parquet", "checked.parquet", "summary.json"}
+_SEALS = {"images.parquet", "masked.parquet", "checked.parquet", "summary.json"}
 
 
 def lasting_path(out: Path) -> Path:

@@ -56,6 +56,11 @@ class RunFolder:
     def finished(self) -> bool:
         return (self.path / "summary.json").exists()
 
+    def outdate(self) -> None:
+        """Remove what was concluded from tables that are about to change."""
+        for name in ("summary.json", "report.html"):
+            (self.path / name).unlink(missing_ok=True)
+
     @property
     def summary(self) -> dict[str, Any]:
         return json.loads((self.path / "summary.json").read_bytes())
@@ -109,7 +114,8 @@ def refuse_changes(
         raise InputError(f"{run.path} holds a run of `{run.command}`. Choose another --out.")
     before, now = flatten(run.settings), flatten(json.loads(json.dumps(settings)))
     if run.record["format_version"] == 1:  # It recorded these as they turned out, not as they were given.
-        defaults = {"ig_steps": (32, None), "checks": (False, True)}
+        defaults: dict[str, tuple] = {"ig_steps": (32, None), "checks": (False, True)}
+        defaults |= dict.fromkeys(("by", "skip_tests"), (None, []))  # It had neither.
         may_change = [
             *may_change,
             *(k for k, pair in defaults.items() if (before.get(k), now.get(k)) == pair),

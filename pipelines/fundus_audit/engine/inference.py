@@ -10,7 +10,7 @@ from fundus_audit.engine.requests import Answer, EditScores, Request
 from fundus_models.attribution.explainer import Explainer
 from fundus_models.attribution.methods import AttributionSettings
 from fundus_models.bundle import ModelBundle
-from fundus_models.exchange import Edit
+from fundus_models.exchange import Edit, GraderInput, Prediction
 from fundus_models.grader import Grader, painted_frames
 from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.networks import heads
@@ -39,7 +39,7 @@ class Networks:
             self.explainers[model] = Explainer(grader, own)
 
     def __call__(self, requests: Sequence[Request]) -> list[Answer]:
-        answers = [Answer(self.device, {}, {}, {}) for _ in requests]
+        answers = [Answer(self.device, {}, {}, {}, {}) for _ in requests]
         probabilities = any(request.probabilities for request in requests)
         for number, segmenter in enumerate(self.segmenters):
             frames = [[each for each in r.to_segment if each.segmenter == number] for r in requests]
@@ -59,7 +59,17 @@ class Networks:
                 answer.explanations[model] = explanation
                 if edits := request.graders[model].edits:
                     answer.edit_scores[model] = self._score_edits(model, frame, edits)
+                if copies := request.graders[model].copies:
+                    answer.copies[model] = self._grade(model, copies)
         return answers
+
+    def _grade(self, model: str, copies: Sequence[GraderInput]) -> list[Prediction]:
+        explainer, predictions = self.explainers[model], []
+        step = explainer.passes.batches.size
+        for start in range(0, len(copies), step):
+            frames = painted_frames(copies[start : start + step], explainer.grader.presegmenter)
+            predictions += heads.predictions(explainer.grader.spec.head, explainer.outputs(frames))
+        return predictions
 
     def _score_edits(self, model: str, frame: np.ndarray, edits: Sequence[Edit]) -> EditScores:
         explainer = self.explainers[model]

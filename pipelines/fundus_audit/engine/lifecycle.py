@@ -27,6 +27,7 @@ from fundus_models.storage import readable
 SMALL_JOB = 200  # photographs; up to this, starting Ray would cost more than it saves
 # Digests of files. Each photograph's own stamp says whether it has changed.
 _FILE_SETTINGS = ("photographs.*", "annotator.*", "models.*.files")
+SUMMARY_SETTINGS = ("by", "max_sample")  # These change nothing that has been found of any photograph.
 
 
 class Workers(Protocol):
@@ -44,7 +45,7 @@ def start_job(
 ) -> Iterator["Job"]:
     """Given its `Workers` themselves, as by the Python API, a job prints nothing and logs nothing."""
     with ExitStack() as stack:
-        run = stack.enter_context(claim_run(out, command, settings, _FILE_SETTINGS))
+        run = stack.enter_context(claim_run(out, command, settings, _FILE_SETTINGS + SUMMARY_SETTINGS))
         ledger = None
         if run.record["version"] == version("fundus-audit"):
             ledger = Ledger(out, assignments, tables)
@@ -88,8 +89,7 @@ class Job:
             return
         self.process(stages, ledger, ledger.waiting())
         if not ledger.joined:
-            for outdated in ("summary.json", "report.html"):
-                (self.run.path / outdated).unlink(missing_ok=True)
+            self.run.outdate()
             self.run.note(settings=self.settings)
             ledger.join()
 

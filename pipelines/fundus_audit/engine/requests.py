@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fundus_models.exchange import Edit, Effort, Explanation, GraderInput
+from fundus_models.exchange import Edit, Effort, Explanation, GraderInput, Prediction
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.segmentation import RegionOutput, SegmenterFrame
 
@@ -18,6 +18,8 @@ class GraderRequest(NamedTuple):
     """Explain a copy of the network with shuffled weights instead."""
     edits: Sequence[Edit] = ()
     """Also score the frame, and then the frame with each of these."""
+    copies: Sequence[GraderInput] = ()
+    """Also grade each of these, which were made from edited copies of the photograph."""
 
 
 class Request(NamedTuple):
@@ -40,6 +42,7 @@ class Answer(NamedTuple):
     device: str
     explanations: dict[str, Explanation]
     edit_scores: dict[str, EditScores]
+    copies: dict[str, list[Prediction]]
     regions: dict[str, RegionOutput]
 
     def masks(self) -> dict[str, PlacedMap]:

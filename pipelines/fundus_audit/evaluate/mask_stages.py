@@ -14,7 +14,7 @@ from fundus_audit.evaluate.overlaps import OVERLAPS, compare_masks, counts_row
 from fundus_models.imaging.geometry import Geometry
 from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.pixel_counts import PixelCounts
-from fundus_models.regions import LESIONS
+from fundus_models.regions import MARKABLE, NOT_IN_HEALTHY_EYES
 from fundus_models.segmentation import segmenter_frames
 
 
@@ -48,11 +48,16 @@ class ComparingMasks(NamedTuple):
 
 def _known_absent(record: ImageRecord) -> list[str]:
     """By the clinical scale, an eye of grade 0 has no lesion."""
-    return list(LESIONS) if record.grade == 0 and LESIONS.keys().isdisjoint(record.masks) else []
+    unmarked = record.masks.keys().isdisjoint(NOT_IN_HEALTHY_EYES)
+    return list(NOT_IN_HEALTHY_EYES) if record.grade == 0 and unmarked else []
 
 
 def _read(masks: Mapping[str, MaskReference], whole: Geometry) -> dict[str, np.ndarray]:
-    read = {region: mask.read(whole.source_size, whole.circle) for region, mask in masks.items()}
+    read = {
+        region: mask.read(whole.source_size, whole.circle)
+        for region, mask in masks.items()
+        if region in MARKABLE
+    }
     return {
         r: mask if mask.shape[::-1] == whole.size else whole.coverage(mask) >= 0.5 for r, mask in read.items()
     }

@@ -41,7 +41,7 @@ def gather_regions(
         regions[Region("lesions", "expert")] = _union(p for name, p in expert.items() if name in LESIONS)
     if predicted_lesions is not None:
         regions[Region("lesions", "predicted")] = predicted_lesions
-    for name in MARKABLE:
+    for name in (*MARKABLE, *sorted(set(expected) - MARKABLE.keys())):
         if name in expected:
             regions[Region(name, "expert")] = expert.get(name)
         if name in predicted and (predict_all or name not in expert):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fundus_models.attribution.methods import METHODS
-from fundus_models.regions import REGIONS
+from fundus_models.regions import region_words
 
 MEASURES = {
     "attribution_share": "share of attribution",
@@ -28,4 +28,6 @@ def method_title(method: str) -> str:
 
 
 def region_title(row: Mapping[str, Any]) -> str:
-    return REGIONS[row["region"]] + ("" if row["mask_source"] == "derived" else f" ({row['mask_source']})")
+    return region_words(row["region"]) + (
+        "" if row["mask_source"] == "derived" else f" ({row['mask_source']})"
+    )

@@ -12,6 +12,7 @@ REGION_COLOURS = {
     "IRMA": "#332288",
     "NV": "#AA4499",
     "PC": "#999933",
+    "artefacts": "#EE8866",
     "pHE": "#44BB99",
     "vHE": "#99DDFF",
     "FP": "#BBCC33",

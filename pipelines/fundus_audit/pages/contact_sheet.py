@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from fundus_audit.pages.colours import REGION_COLOURS
-from fundus_models.regions import REGIONS
+from fundus_models.regions import REGIONS, region_words
 
 _COLUMNS, _GAP, _LINE = 6, 6, 18
 _BACKGROUND = "#202020"
@@ -50,7 +50,8 @@ def write_contact_sheet(tiles: Sequence[Tile], path: Path) -> Path:
     """One picture of all `tiles`, six to a row, under a legend."""
     shapes = [tile.pixels.shape[:2] for tile in tiles if tile.pixels is not None]
     height, width = np.max(shapes or [(240, 320)], axis=0).tolist()
-    names = {region: REGIONS[region] for region in REGIONS if any(region in tile.planes for tile in tiles)}
+    drawn = {region for tile in tiles for region in tile.planes}
+    names = {region: region_words(region) for region in (*REGIONS, *sorted(drawn)) if region in drawn}
     if any(tile.retina is not None for tile in tiles):
         names[_CROP] = "retina as found"
     columns = min(max(len(tiles), 1), _COLUMNS)

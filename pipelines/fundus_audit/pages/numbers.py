@@ -15,3 +15,7 @@ def with_interval(estimate: Estimate) -> str:
     if estimate["low"] is None:
         return figure(estimate["value"])
     return f"{figure(estimate['value'])} [{figure(estimate['low'])}, {figure(estimate['high'])}]"
+
+
+def whole_percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{fraction:.0%}"

@@ -16,8 +16,8 @@ from PIL import Image
 from fundus_audit.files import written_whole
 from fundus_audit.measures.bootstrap import Estimate
 from fundus_audit.measures.names import method_title, region_title
-from fundus_audit.pages.numbers import figure, with_interval
-from fundus_models.regions import REGIONS
+from fundus_audit.pages.numbers import figure, whole_percent, with_interval
+from fundus_models.regions import region_words
 
 
 def write_page(package: str, template: str, path: Path, **values: Any) -> Path:
@@ -28,13 +28,15 @@ def write_page(package: str, template: str, path: Path, **values: Any) -> Path:
         "figure": figure,
         "with_interval": with_interval,
         "region_title": region_title,
+        "region_words": region_words,
+        "share": whole_percent,
         "percent": _percent,
         "fixed": lambda value, digits: "n/a" if value is None else f"{value:.{digits}f}",
         "stacked": _stacked,
         "method_title": method_title,
     }
     with written_whole(path) as partial:
-        partial.write_text(pages.get_template(template).render(values, REGIONS=REGIONS), "utf-8")
+        partial.write_text(pages.get_template(template).render(values), "utf-8")
     return path
 
 

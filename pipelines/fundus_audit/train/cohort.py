@@ -15,7 +15,7 @@ from fundus_audit.train.frames import Prepared, Request
 from fundus_audit.train.recipe import GraderRecipe, PartRecipe, Source
 from fundus_models.errors import InputError
 from fundus_models.imaging.fingerprint import matches
-from fundus_models.regions import LESIONS
+from fundus_models.regions import NOT_IN_HEALTHY_EYES
 from fundus_models.training.examples import Example
 
 
@@ -128,7 +128,7 @@ def _read(source: DataSettings, command_line: DataSettings) -> list[ImageRecord]
 
 
 def _as_healthy(records: list[ImageRecord]) -> list[ImageRecord]:
-    absent = dict.fromkeys(LESIONS, Absent())
+    absent = dict.fromkeys(NOT_IN_HEALTHY_EYES, Absent())
     return [replace(record, masks={**record.masks, **absent}) for record in records if record.grade == 0]
 
 

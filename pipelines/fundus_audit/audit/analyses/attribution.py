@@ -57,10 +57,11 @@ def _groups(tables: RunTables) -> list[ByMapAndRegion]:
     for batch in pq.ParquetFile(tables.run.path / TABLE.file).iter_batches(columns=GROUP):
         keys.update(tuple(row.values()) for row in pa.table(batch).group_by(GROUP).aggregate([]).to_pylist())
     settings = tables.run.settings
-    order = [*settings["models"], *settings["methods"], *REGIONS, "expert", "predicted", "derived"]
+    regions = [*REGIONS, *sorted({region for _, _, region, _ in keys})]
+    orders = list(settings["models"]), settings["methods"], regions, ["expert", "predicted", "derived"]
     return [
         ByMapAndRegion(model=model, method=method, region=region, mask_source=source)
-        for model, method, region, source in sorted(keys, key=lambda key: [order.index(part) for part in key])
+        for model, method, region, source in sorted(keys, key=lambda key: list(map(list.index, orders, key)))
     ]
 
 

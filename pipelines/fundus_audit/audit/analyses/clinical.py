@@ -21,7 +21,7 @@ TABLE = Table(
 MOST_LISTED = 30
 
 # The lesions that set each grade apart from the one below. Venous beading has no mask, so it is not seen.
-DEFINING = {4: ("NV", "pHE", "vHE", "FP", "PC"), 3: ("HE", "IRMA"), 2: ("HE", "EX", "SE"), 1: ("MA",), 0: ()}
+DEFINING = {4: ("NV", "pHE", "vHE", "FP"), 3: ("HE", "IRMA"), 2: ("HE", "EX", "SE"), 1: ("MA",), 0: ()}
 SEVERE_HAEMORRHAGES = 20  # severe is more than this in each of the four quadrants
 
 

@@ -10,7 +10,10 @@ from matplotlib.ticker import NullLocator
 
 from fundus_audit.audit.analyses.attribution import RegionSummary
 from fundus_audit.audit.analyses.curves import SHARES, CurveSummary
-from fundus_audit.audit.analyses.reliance import SMALLEST_EFFECT, Reliance
+from fundus_audit.audit.analyses.reliance import Reliance
+from fundus_audit.audit.shortcuts.names import SMALLEST_EFFECT, shortcut_words
+from fundus_audit.audit.shortcuts.outcomes import ShortcutResult
+from fundus_audit.measures.bootstrap import Estimate
 from fundus_audit.measures.names import method_title, region_title
 from fundus_audit.pages.colours import SERIES_COLOURS
 
@@ -51,15 +54,35 @@ def lift_chart(maps: Mapping[str, list[RegionSummary]]) -> Figure:
 
 
 def reliance_chart(changes: list[Reliance]) -> Figure:
-    chart = Figure((7, 0.9 + 0.3 * len(changes)), layout="constrained")
+    like = {"relies": "above chance", "does not rely": "below chance"}
+    return _effects_chart(
+        {region_title(r): (r["effect"], like.get(r["verdict"], "cannot tell")) for r in changes}
+    )
+
+
+def tests_chart(tests: list[ShortcutResult]) -> Figure:
+    like = {"passed": "above chance", "flagged": "below chance"}
+    return _effects_chart(
+        {
+            f"{shortcut_words(row['test'])}: {row['outcome']}": (
+                row["effect"],
+                like.get(row["outcome"], "cannot tell"),
+            )
+            for row in tests
+        }
+    )
+
+
+def _effects_chart(effects: Mapping[str, tuple[Estimate, str]]) -> Figure:
+    """By title: an effect, and the verdict whose colour it takes."""
+    chart = Figure((7, 0.9 + 0.3 * len(effects)), layout="constrained")
     axes = chart.subplots()
-    for place, row in enumerate(changes):
-        like = {"relies": "above chance", "does not rely": "below chance"}.get(row["verdict"], "cannot tell")
-        _point(axes, place, np.array(list(row["effect"].values()), float), like)
+    for place, (effect, like) in enumerate(effects.values()):
+        _point(axes, place, np.array(list(effect.values()), float), like)
     axes.axvspan(-SMALLEST_EFFECT, SMALLEST_EFFECT, color="#f0f0f0", zorder=0)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(changes)), list(map(region_title, changes)))
-    axes.set(ylim=(len(changes) - 0.5, -0.5), xlabel="effect beyond the controls (SDs of the disease score)")
+    axes.set_yticks(range(len(effects)), list(effects))
+    axes.set(ylim=(len(effects) - 0.5, -0.5), xlabel="effect beyond the controls (SDs of the disease score)")
     axes.spines[["top", "right"]].set_visible(False)
     return chart
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 _KEY = ("model", "method", "region", "mask_source")
 _CHECKS = ("reliance", "controls", "curves", "convergence")
-_FLAT = (*_CHECKS, "lesion_sizes", "clinical", "localisation", "agreement", "comparisons")
+_VERDICT = ("tests", "explained", "model_differences", "subgroups", "confounders")
+_FLAT = (*_VERDICT, *_CHECKS, "lesion_sizes", "clinical", "localisation", "agreement", "comparisons")
 _LIFT = [*_KEY, "measure", "photographs", "mean", "chance", "lift", "lift_low", "lift_high", "verdict"]
 
 

@@ -1,24 +1,22 @@
 """An audit's summary in plain sentences, for the terminal and the top of the report."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from fundus_audit.audit.analyses.attribution import RegionSummary
 from fundus_audit.audit.analyses.controls import CONTROLS
 from fundus_audit.audit.analyses.convergence import DECIDING_REGIONS
+from fundus_audit.audit.report import verdicts
+from fundus_audit.audit.shortcuts.evidence import FLIPS
+from fundus_audit.audit.shortcuts.names import is_suspect, shortcut_words
 from fundus_audit.audit.summary import Summary
 from fundus_audit.measures.lift import MeasureLift
 from fundus_audit.measures.names import IMPORTED, method_title, region_title
-from fundus_audit.pages.numbers import figure, with_interval
+from fundus_audit.pages.numbers import figure, whole_percent, with_interval
 
 HEADLINE_REGIONS = ("lesions", "OD", "MC", "vessels", "rim", "dust", "outside")
 NOTABLE_ERROR = 0.02  # of a lift
-
-VERDICTS = {
-    "lesions": "relies on lesions, and not on the disc, the rim or any dust found",
-    "shortcut": "relies on something that is not the disease",
-    "cannot tell": "is neither cleared nor flagged by these photographs",
-}
 
 
 def by_map(summary: Summary) -> dict[tuple[str, str], list[RegionSummary]]:
@@ -33,7 +31,8 @@ def by_map(summary: Summary) -> dict[tuple[str, str], list[RegionSummary]]:
 
 def headlines(rows: list[RegionSummary]) -> list[tuple[str, MeasureLift]]:
     """The title and attribution share of each headline region that has one."""
-    scored = [row for row in rows if row["region"] in HEADLINE_REGIONS and row["measures"]]
+    chief = [row for row in rows if row["region"] in HEADLINE_REGIONS or is_suspect(row["region"])]
+    scored = [row for row in chief if row["measures"]]
     return [(region_title(row), row["measures"]["attribution_share"]) for row in scored]
 
 
@@ -49,6 +48,7 @@ def cautions(summary: Summary) -> list[str]:
         rim = next(row for row in rows if row["region"] == "rim")
         if blank := rim["statuses"].get("blank_map"):
             said.append(f"{blank:,} {method} maps of {model} have no positive evidence, and are not scored.")
+    said += verdicts.confounding(summary)
     said += _convergence_cautions(summary)
     if failed := summary["failed_checks"]:
         said.append(f"The checks failed on {len(failed):,} photographs ({failed[0]}).")
@@ -85,9 +85,8 @@ def _convergence_cautions(summary: Summary) -> Iterator[str]:
 
 
 def as_text(summary: Summary) -> str:
-    lines = [
-        f"Audited {summary['photographs']['ok']:,} photographs. Lift is attribution over area; 1 is chance."
-    ]
+    lift = " Lift is attribution over area; 1 is chance." if summary["regions"] else ""
+    lines = [f"Audited {summary['photographs']['ok']:,} photographs.{lift}"]
     for model, figures in summary["grading"].items():
         if figures:
             lines.append(
@@ -100,16 +99,32 @@ def as_text(summary: Summary) -> str:
             lines.append(
                 f"  {title:<42}{share['mean']:>7.1%}{share['chance']:>7.1%}  {lift:<20} {share['verdict']}"
             )
-    for model, verdict in summary["verdicts"].items():
-        if changes := [row for row in summary["reliance"] if row["model"] == model]:
-            lines.append(f"\n{f'{model}, on removing':<44}  effect beyond the controls, in SDs of its score")
-            lines += [
-                f"  {region_title(r):<44}{with_interval(r['effect']):<24} {r['verdict']}" for r in changes
-            ]
-            lines.append(f"Verdict: {model} {VERDICTS[verdict]}.")
     for row in summary["localisation"]:
         precision, chance = with_interval(row["precision"]), figure(row["precision_chance"]["value"])
         lines.append(
             f"\n{row['model']}: box precision on {row['mask_source']} lesions {precision}, chance {chance}."
         )
-    return "\n".join([*lines, "", *cautions(summary)]).rstrip()
+    lines += verdicts.subgroups(summary)
+    for model in summary["verdicts"]:
+        lines += _checks(summary, model)
+        sentences = [*verdicts.grounds(summary, model), *verdicts.lesions_explain(summary, model)]
+        lines.append("\n" + " ".join([f"Verdict: {verdicts.headline(summary, model)}.", *sentences]))
+    return "\n".join([*lines, "", *verdicts.model_differences(summary), *cautions(summary)]).rstrip()
+
+
+def _checks(summary: Summary, model: str) -> Iterator[str]:
+    """A line for each kind of lesion, and one for each shortcut test that ran."""
+    tests = [row for row in summary["tests"] if row["model"] == model and row["outcome"] != "not tested"]
+    removed = [
+        r for r in summary["reliance"] if r["model"] == model and not (tests and is_suspect(r["region"]))
+    ]
+    rows: list[tuple[str, Mapping[str, Any], str]] = [
+        *((f"removing {region_title(row)}", row, row["verdict"]) for row in removed),
+        *((shortcut_words(row["test"]), row, row["outcome"]) for row in tests),
+    ]
+    if rows:
+        yield f"\n{model:<44}  {'effect in SDs':<20}{'move':>6}{'calls that flip':>17}"
+        yield f"{'':<46}{'beyond the controls':<20}{'a lot':>6}{'any DR':>8}{'refer':>9}"
+    for title, row, outcome in rows:
+        large, any_dr, referable = (whole_percent(row.get(name)) for name in ("large_moves", *FLIPS))
+        yield f"  {title:<44}{with_interval(row['effect']):<20}{large:>6}{any_dr:>8}{referable:>9}  {outcome}"

@@ -18,12 +18,11 @@ from fundus_audit.pages.overlay import heat_overlay
 from fundus_audit.pages.shell import picture_uri
 from fundus_models.errors import InputError
 from fundus_models.imaging.geometry import Box
-from fundus_models.regions import MARKABLE
 
 SIDE, PATCH = 400, 72
 EACH = 3  # cases of each kind
 MOST_PICTURES = 160  # of at most about 80 kB, which keeps any report under 20 MB
-_OUTLINED = {*MARKABLE, "dust"} - {"vessels"}
+_NOT_OUTLINED = ("lesions", "vessels", "rim", "other")
 
 
 class Pictures:
@@ -42,7 +41,7 @@ class Pictures:
             raise InputError(f"No picture of {image_id!r} was kept. Check the id, and raise keep_maps.")
         geometry = frame_of(self.images.loc[image_id], SIDE)
         pixels = cv2.resize(self._preview(image_id), geometry.size, interpolation=cv2.INTER_AREA)
-        own = self.masks[(self.masks.image_id == image_id) & self.masks.region.isin(_OUTLINED)]
+        own = self.masks[(self.masks.image_id == image_id) & ~self.masks.region.isin(_NOT_OUTLINED)]
         # Where both sources exist, the expert's comes last and is the one drawn.
         rows = own.sort_values("mask_source", ascending=False).to_dict("records")
         planes = {row["region"]: geometry.plane(*read_coverage(row)) > 0.15 for row in rows}
@@ -122,7 +121,7 @@ def gallery(run: RunFolder) -> dict[str, Any] | None:
 
     groups = {kind: list(map(case, group)) for kind, group in chosen.items()}
     views_shown = {title: None for group in groups.values() for each in group for title in each["pictures"]}
-    regions = [region for region in pictures.masks.region.unique() if region in _OUTLINED - {"dust"}]
+    regions = [region for region in pictures.masks.region.unique() if region not in (*_NOT_OUTLINED, "dust")]
     if any(len(spots) for spots in run.table("cameras").spots):
         regions.append("dust")
     return {

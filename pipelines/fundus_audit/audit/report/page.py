@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.colors import to_hex
 
 from fundus_audit.audit.analyses.clinical import DEFINING
+from fundus_audit.audit.analyses.confounding import PROPERTIES
 from fundus_audit.audit.analyses.controls import CONTROLS
-from fundus_audit.audit.analyses.reliance import SMALLEST_EFFECT
-from fundus_audit.audit.report import charts, findings
+from fundus_audit.audit.report import charts, findings, verdicts
 from fundus_audit.audit.report.exports import export_tables
 from fundus_audit.audit.report.gallery import gallery
-from fundus_audit.audit.summary import read_summary
+from fundus_audit.audit.shortcuts.names import LARGE_MOVE, SMALLEST_EFFECT, shortcut_words
+from fundus_audit.audit.summary import Summary, read_summary
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.files import flatten
 from fundus_audit.measures.names import MEASURES
@@ -27,7 +29,17 @@ from fundus_models.errors import InputError
 from fundus_models.regions import MARKABLE
 
 MOST_FAILURES_LISTED, MOST_CAMERAS_SHOWN = 200, 4
-_BY_MODEL = ("reliance", "controls", "curves", "convergence", "lesion_sizes", "clinical", "localisation")
+MOVED_MOST = 3  # photographs listed for each test that is flagged
+_BY_MODEL = (
+    "tests",
+    "reliance",
+    "controls",
+    "curves",
+    "convergence",
+    "lesion_sizes",
+    "clinical",
+    "localisation",
+)
 
 
 def write_report(run: RunFolder) -> Path:
@@ -51,7 +63,9 @@ def write_report(run: RunFolder) -> Path:
         run.path / "report.html",
         name=run.path.resolve().name,
         summary=summary,
-        models=[_model(summary, model, by_method, export) for model, by_method in maps.items()],
+        models=[_model(run, summary, model, maps[model]) for model in summary["verdicts"]],
+        model_differences=list(verdicts.model_differences(summary)),
+        subgroups=_subgroup_tables(summary),
         gallery=gallery(run),
         cameras=[
             camera
@@ -65,32 +79,63 @@ def write_report(run: RunFolder) -> Path:
         MEASURES=MEASURES,
         CONTROLS=CONTROLS,
         DEFINING=DEFINING,
-        VERDICTS=findings.VERDICTS,
+        PROPERTIES=PROPERTIES,
+        LARGE_MOVE=LARGE_MOVE,
+        shortcut_words=shortcut_words,
         SMALLEST_EFFECT=SMALLEST_EFFECT,
         colours=REGION_COLOURS,
         heat_colours=[to_hex(colour) for colour in HEAT_COLOURS(np.linspace(0, 1, 7))],
     )
 
 
-def _model(summary: Mapping[str, Any], name: str, maps: dict[str, list], export: Path) -> dict[str, Any]:
-    own = {part: [row for row in summary[part] if row["model"] == name] for part in _BY_MODEL}
-    drawn = {"lift": charts.lift_chart(maps)}
+def _model(run: RunFolder, summary: Summary, name: str, maps: dict[str, list]) -> dict[str, Any]:
+    parts: Mapping[str, Any] = summary
+    own = {part: [row for row in parts[part] if row["model"] == name] for part in _BY_MODEL}
+    drawn = {"lift": charts.lift_chart(maps)} if maps else {}
+    if ran := [test for test in own["tests"] if test["outcome"] != "not tested"]:
+        drawn["tests"] = charts.tests_chart(ran)
     for kind, draw in (("reliance", charts.reliance_chart), ("curves", charts.curves_chart)):
         if own[kind]:
             drawn[kind] = draw(own[kind])
     files = {}
     for kind, chart in drawn.items():
-        path = export / f"{re.sub(r'[^A-Za-z0-9-]+', '_', name)}-{kind}.svg"
+        path = run.path / "export" / f"{re.sub(r'[^A-Za-z0-9-]+', '_', name)}-{kind}.svg"
         path.write_bytes(chart_svg(chart))
         files[kind] = {"name": path.name, "uri": data_uri(path.read_bytes(), "image/svg+xml")}
     return own | {
         "name": name,
+        "headline": verdicts.headline(summary, name),
+        "grounds": list(verdicts.grounds(summary, name)),
+        "lesions_explain": list(verdicts.lesions_explain(summary, name)),
+        "ran": ran,
+        "moved_most": _moved_most(run, name, summary["shortcuts"][name]) if ran else [],
         "maps": maps,
         "charts": files,
         "headlines": {method: findings.headlines(rows) for method, rows in maps.items()},
         "hits": {method: _hit_table(rows) for method, rows in maps.items()},
         "breakdowns": {method: _breakdown_table(rows) for method, rows in maps.items()},
     }
+
+
+def _moved_most(run: RunFolder, model: str, tests: list[str]) -> list[dict[str, Any]]:
+    own = [("model", "==", model)]
+    removals = (
+        run.table("interventions", filters=own).rename(columns={"region": "test"}).assign(edit="removed")
+    )
+    rows = pd.concat([removals, run.table("camera_edits", filters=own)]).dropna(subset="change")
+    rows = rows[rows.test.isin(tests)].sort_values("change", key=abs, ascending=False)
+    most = rows.drop_duplicates(["test", "image_id"]).groupby("test").head(MOVED_MOST).to_dict("records")
+    return sorted(most, key=lambda row: tests.index(row["test"]))
+
+
+def _subgroup_tables(summary: Summary) -> dict[tuple[str, str], dict[str, Any]]:
+    """By model and column: a line for each measure, and a column for each group."""
+    tables: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in summary["subgroups"]:
+        table = tables.setdefault((row["model"], row["by"]), {"groups": {}, "lines": defaultdict(dict)})
+        table["groups"][row["group"]] = None
+        table["lines"][verdicts.measure_words(row)][row["group"]] = row
+    return tables
 
 
 def _hit_table(rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -31,16 +31,17 @@ def read_odir(root: Path, settings: DataSettings) -> Dataset:
         require(root, "training?images", "*training_dataset", "preprocessed_images"), "odir"
     )
     table = require(root, "*training_annotations*.xlsx", "data.xlsx", "full_df.csv")
-    keywords = {
-        row[f"{eye} fundus"].lower(): row[f"{eye} diagnostic keywords"]
+    eyes = {
+        row[f"{eye} fundus"].lower(): (row[f"{eye} diagnostic keywords"], row.whole)
         for row in read_table(table, _COLUMNS)
         for eye in ("left", "right")
     }
     for position, record in enumerate(dataset.records):
-        if flags := _flags(keywords.pop(Path(record.path).name.lower(), "")):
+        keywords, columns = eyes.pop(Path(record.path).name.lower(), ("", {}))
+        if flags := _flags(keywords):
             labels = {"odir": min(map(CLASSES.index, flags))} | {name: int(name in flags) for name in CLASSES}
-            dataset.records[position] = replace(record, labels=labels)
-    dataset.note(f"Eyes in {table.name} whose photograph is missing", keywords)
+            dataset.records[position] = replace(record, labels=labels, columns=columns)
+    dataset.note(f"Eyes in {table.name} whose photograph is missing", eyes)
     dataset.note(
         f"Photographs with no diagnosis in {table.name}",
         [r.image_id for r in dataset.records if not r.labels],

@@ -1,0 +1,1 @@
+"""The camera simulator: edit a photograph as another camera or operator would have taken it."""

@@ -1,0 +1,142 @@
+"""A model's verdict, and all that it rests on, in plain sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fundus_audit.audit.analyses.confounding import PROPERTIES
+from fundus_audit.audit.analyses.subgroups import Subgroup
+from fundus_audit.audit.shortcuts.names import shortcut_words
+from fundus_audit.audit.summary import Summary
+from fundus_audit.measures.bootstrap import Estimate
+from fundus_audit.measures.names import method_title
+from fundus_audit.pages.numbers import with_interval
+from fundus_models.regions import region_words
+
+
+def headline(summary: Summary, model: str) -> str:
+    verdict = summary["verdicts"][model]
+    if verdict == "shortcut":
+        return f"{model} relies on a shortcut: {_listed([shortcut_words(t) for t in summary['shortcuts'][model]])}"
+    if verdict == "cannot tell":
+        return f"{model} is neither cleared nor flagged"
+    if model not in summary["grounds"]:
+        return f"{model} passed the few tests of fundus-audit 0.1.0"
+    passed = sum(test["outcome"] == "passed" for test in summary["tests"] if test["model"] == model)
+    return f"{model} relies on lesions, and passed all {passed} shortcut tests that ran"
+
+
+def grounds(summary: Summary, model: str) -> Iterator[str]:
+    """What follows the headline."""
+    if model not in summary["grounds"]:
+        if summary["settings"]["models"][model]["classes"]:
+            yield "That version removed only the disc, the rim and dust. Audit it again, into a new --out."
+        else:
+            yield "A heatmap shows only what is highlighted. To test for shortcuts, run `explain` on the model."
+        return
+    found = summary["grounds"][model]
+    if found["photographs"]:
+        extremes = (
+            f", and {found['extremes']:,} more with the most heat on a suspect" if found["extremes"] else ""
+        )
+        yield f"This rests on {found['photographs']:,} photographs{extremes}."
+    if summary["verdicts"][model] == "cannot tell":
+        reasons = defaultdict(list)
+        for doubt in found["doubts"]:
+            reasons[doubt["remedy"]].append(doubt["reason"])
+        for remedy, alike in reasons.items():
+            yield f"{_capital('; '.join(alike))}. {remedy}"
+    untested = defaultdict(list)
+    for test in summary["tests"]:
+        if test["model"] == model and test["outcome"] == "not tested":
+            untested[test["reason"]].append(shortcut_words(test["test"]))
+    if untested and found["photographs"]:
+        yield f"Not tested: {'; '.join(f'{_listed(tests)} ({why})' for why, tests in untested.items())}."
+
+
+def lesions_explain(summary: Summary, model: str) -> Iterator[str]:
+    gap = next((each for each in summary["explained"] if each["model"] == model), None)
+    if gap is None:
+        if any(row["model"] == model and row["region"] == "lesions" for row in summary["reliance"]):
+            yield "How much lesions explain was not measured: that needs five healthy and five diseased patients."
+        return
+    eyes = (
+        "healthy and diseased eyes"
+        if gap["groups_by"] == "grades"
+        else "the eyes it calls healthy and diseased"
+    )
+    if gap["closed"]["value"] is None:
+        yield "It does not score diseased eyes above healthy ones, so there is no gap for lesions to explain."
+        return
+    yield f"Erasing lesions closes {_share(gap['closed'])} of the gap between its scores of {eyes}."
+    if gap["still_diseased"] is not None:
+        yield f"Without their lesions, {gap['still_diseased']:.0%} of its calls of disease stand."
+    if gap["pasted"]:
+        turned = (
+            ""
+            if gap["turned_diseased"] is None
+            else f", and flips {gap['turned_diseased']:.0%} of healthy calls"
+        )
+        yield f"Pasting lesions into {gap['pasted']} healthy eyes opens {_share(gap['opened'])} of that gap{turned}."
+
+
+def confounding(summary: Summary) -> Iterator[str]:
+    linked = [row for row in summary["confounders"] if row["goes_with_label"]]
+    if linked:
+        named = [f"{PROPERTIES[row['property']][0]} (AUC {row['auc']['value']:.2f})" for row in linked]
+        yield f"In this cohort the label goes with {_listed(named)}."
+    for model, flagged in summary["shortcuts"].items():
+        if both := [shortcut_words(test) for test in flagged if any(row["test"] == test for row in linked)]:
+            yield f"{model} reacts to {_listed(both)}, so its accuracy here may be inflated."
+
+
+def model_differences(summary: Summary) -> Iterator[str]:
+    """For each pair of models, the shortcuts on which one is clearly the steadier."""
+    steadier = defaultdict(list)
+    for row in summary["model_differences"]:
+        if row["test"] != "lesions" and (better := row["moved_less"]):
+            worse = row["other"] if better == row["model"] else row["model"]
+            low, high = sorted((row["effect"], row["other_effect"]))
+            steadier[better, worse].append(
+                f"{shortcut_words(row['test'])} ({low:z.2f} SDs against {high:z.2f})"
+            )
+    for (better, worse), tests in steadier.items():
+        yield f"{better} is moved less than {worse} by {_listed(tests)}."
+    if summary["model_differences"] and not steadier:
+        yield "No shortcut test clearly tells the models apart."
+
+
+def measure_words(row: Subgroup) -> str:
+    if row["measure"] == "lift":
+        source = "" if row["mask_source"] == "derived" else f" ({row['mask_source']})"
+        return f"{method_title(row['method'] or '')} lift on {region_words(row['of'] or '')}{source}"
+    if row["measure"] == "reliance":
+        return f"reliance on {shortcut_words(row['of'] or '')}"
+    return "accuracy" if row["measure"] == "accuracy" else "score of healthy eyes"
+
+
+def subgroups(summary: Summary) -> Iterator[str]:
+    """The terminal gives the main measures. The report has them all."""
+    shown = defaultdict(list)
+    for row in summary["subgroups"]:
+        if row["of"] in (None, "lesions"):
+            shown[row["model"], row["by"], row["group"]].append(row)
+    for (model, by, group), rows in shown.items():
+        yield f"\n{f'{model}, {by} {group}':<50}{'count':>6}  {'in the group':<24}less the rest"
+        for row in rows:
+            figures = f"{with_interval(row['estimate']):<24}{with_interval(row['difference'])}"
+            yield f"  {measure_words(row):<48}{row['photographs']:>6}  {figures}{'  differs' if row['differs'] else ''}"
+
+
+def _share(estimate: Estimate) -> str:
+    interval = "" if estimate["low"] is None else f" [{estimate['low']:z.0%}, {estimate['high']:z.0%}]"
+    return f"{estimate['value']:z.0%}{interval}"
+
+
+def _listed(items: Sequence[str]) -> str:
+    if len(items) < 3:
+        return " and ".join(items)
+    return f"{', '.join(items[:-1])}, and {items[-1]}"
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]

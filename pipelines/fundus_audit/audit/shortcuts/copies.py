@@ -1,0 +1,128 @@
+"""Make the edited copies of one photograph, and of each what the models see."""
+
+import zlib
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fundus_audit.audit.shortcuts.holes import Holes
+from fundus_audit.audit.shortcuts.names import FAIR_ON_ANY_EYE, is_suspect
+from fundus_audit.audit.shortcuts.tables import CAMERA_EDITS, PASTING, REMOVALS, Trial
+from fundus_audit.datasets.record import ImageRecord
+from fundus_audit.measures.coverage import Region
+from fundus_audit.measures.displacement import photograph_random
+from fundus_models.camera.edits import EDITS, HARMLESS
+from fundus_models.camera.retouching import Retoucher
+from fundus_models.camera.shot import USUAL_DETAIL, Shot
+from fundus_models.exchange import GraderInput, grader_input
+from fundus_models.imaging.photograph import EditedPhotograph, PhotographFile
+from fundus_models.specs import GraderSpec
+
+CONTROL_COUNT = 3  # for a removal that the verdict rests on; the others have one
+
+
+def detail_for(spec: GraderSpec) -> int:
+    """The pixels across the retina at which a model's copies are edited: well over what it will see."""
+    painting = [part.preprocessing.size for part in spec.presegmenter.parts] if spec.presegmenter else []
+    return max(USUAL_DETAIL, round(1.5 * spec.preprocessing.size), *painting)
+
+
+class MaskedPhotograph(NamedTuple):
+    record: ImageRecord
+    file: PhotographFile
+    regions: Mapping[Region, np.ndarray]
+
+
+class Copies:
+    """For the `graders` that share a `detail`. Each one's `inputs` start with the unedited photograph."""
+
+    def __init__(
+        self, eye: MaskedPhotograph, graders: Mapping[str, GraderSpec], detail: int, seed: int
+    ) -> None:
+        self.record, self.graders, self.detail, self.seed = eye.record, graders, detail, seed
+        self.inputs: dict[str, list[GraderInput]] = {model: [] for model in graders}
+        self.trials: list[Trial] = []
+        self._count = 0
+        self.retoucher, self.holes = self._opened(eye)
+        self._add(self.retoucher.shot)
+        self._erased: tuple[Shot, int] | None = None
+
+    def remove(self, region: str) -> None:
+        hole = self.holes.planes[region]
+        area = np.count_nonzero(hole) / np.count_nonzero(self.holes.retina)
+        columns = {"region": region, "mask_source": self.holes.sources[region], "area_share": area}
+        count = CONTROL_COUNT if region == "lesions" or is_suspect(region) else 1
+        if not area:
+            self.trials.append(Trial(REMOVALS, columns | {"status": "empty_mask"}))
+        elif controls := self.holes.controls(region, count, self._random(region)):
+            edited = (
+                self._without_lesions()[1] if region == "lesions" else self._add(self.retoucher.erased(hole))
+            )
+            places = [self._add(self.retoucher.erased(control)) for control in controls]
+            self.trials.append(Trial(REMOVALS, columns | {"status": "ok"}, edited, places))
+        else:
+            self.trials.append(Trial(REMOVALS, columns | {"status": "no_room"}))
+
+    def retake(self, tests: Collection[str]) -> None:
+        """Blur that hides a lesion should lower the score, so the camera's edits are made without lesions."""
+        if self.holes.lesions.any():
+            lesions = "erased"
+        elif self.record.grade is None:
+            lesions = "none" if "lesions" in self.holes.planes else "unknown"
+        else:
+            lesions = "unmarked" if self.record.grade else "none"
+        if not (tests := [test for test in tests if lesions != "unmarked" or test in FAIR_ON_ANY_EYE]):
+            return
+        shot, before = self._without_lesions()
+        controls = [self._add(edit(shot, self._random(name))) for name, edit in HARMLESS.items()]
+        for test in tests:
+            for name, edit in EDITS[test].items():
+                edited = self._add(edit(shot, self._random(name)))
+                columns = {"test": test, "edit": name, "lesions": lesions}
+                self.trials.append(Trial(CAMERA_EDITS, columns, edited, controls, before))
+
+    def paste(self, donor: MaskedPhotograph) -> None:
+        """The donor's lesions, and as a control as much of its plain retina."""
+        theirs, holes = self._opened(donor)
+        if not holes.lesions.any() or not (controls := holes.controls("lesions", 1, self._random("pasting"))):
+            return
+        disc = self.holes.planes.get("OD", np.zeros_like(self.holes.retina))
+        mirrored = _disc_side(self.holes) * _disc_side(holes) < 0
+        edited, control = (
+            self._add(self.retoucher.pasted(theirs, hole, disc, mirrored))
+            for hole in (holes.lesions, *controls)
+        )
+        columns = {"donor": donor.record.image_id, "mask_source": holes.sources["lesions"]}
+        self.trials.append(Trial(PASTING, columns, edited, [control]))
+
+    def _opened(self, eye: MaskedPhotograph) -> tuple[Retoucher, Holes]:
+        largest = max(spec.preprocessing.size for spec in self.graders.values())
+        retoucher = Retoucher(Shot.of(eye.file.decoded_for(largest), self.detail), self._random("grain"))
+        return retoucher, Holes(retoucher, eye.regions, eye.record.grade == 0)
+
+    def _without_lesions(self) -> tuple[Shot, int]:
+        if not self.holes.lesions.any():
+            return self.retoucher.shot, 0
+        if self._erased is None:
+            shot = self.retoucher.erased(self.holes.lesions)
+            self._erased = shot, self._add(shot)
+        return self._erased
+
+    def _add(self, shot: Shot) -> int:
+        """Returns the copy's place. Models with the same preprocessing share its frame."""
+        edited = EditedPhotograph(shot.photograph)
+        for model, spec in self.graders.items():
+            self.inputs[model].append(grader_input(spec.preprocessing, spec.presegmenter, edited))
+        self._count += 1
+        return self._count - 1
+
+    def _random(self, purpose: str) -> np.random.Generator:
+        """Each edit has its own draws, so that skipping one test changes no other."""
+        return photograph_random(self.seed, self.record.image_id, zlib.crc32(purpose.encode()))
+
+
+def _disc_side(holes: Holes) -> float:
+    """Negative on the left of the frame, and zero if the disc is not marked."""
+    _, columns = np.nonzero(holes.planes.get("OD", np.zeros((1, 1))))
+    return float(np.sum(columns - len(holes.retina) / 2))

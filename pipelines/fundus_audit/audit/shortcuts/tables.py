@@ -1,0 +1,67 @@
+"""The tables of what each edit of each checked photograph did to each model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fundus_audit.engine.tables import FLAG, INTEGER, NUMBER, NUMBERS, TEXT, Table
+from fundus_models.exchange import Prediction
+from fundus_models.specs import Head
+
+CUT_OFFS = ("any", "referable")
+_RESULT = {
+    **dict.fromkeys(("score", "change"), NUMBER),
+    "control_changes": NUMBERS,
+    **dict.fromkeys(("call", "edited_call"), INTEGER),
+    **{f"flips_{cut_off}": FLAG for cut_off in CUT_OFFS},
+    **{f"control_flips_{cut_off}": NUMBER for cut_off in CUT_OFFS},
+}
+REMOVALS = Table(
+    "interventions",
+    **dict.fromkeys(("model", "region", "mask_source", "status"), TEXT),
+    area_share=NUMBER,
+    **_RESULT,
+)
+CAMERA_EDITS = Table("camera_edits", **dict.fromkeys(("model", "test", "edit", "lesions"), TEXT), **_RESULT)
+PASTING = Table("pasting", **dict.fromkeys(("model", "donor", "mask_source"), TEXT), **_RESULT)
+TABLES = (REMOVALS, CAMERA_EDITS, PASTING)
+
+
+class Trial(NamedTuple):
+    """A row of a table, before the model has answered. The numbers are places among the photograph's copies."""
+
+    table: Table
+    columns: Mapping[str, Any]
+    edited: int | None = None
+    controls: Sequence[int] = ()
+    before: int = 0
+
+    def row(self, head: Head, graded: Sequence[Prediction]) -> dict[str, Any]:
+        if self.edited is None:
+            return dict(self.columns)
+        before, edited, *controls = (graded[place] for place in (self.before, self.edited, *self.controls))
+        if not all(np.isfinite(each.disease_score) for each in (before, edited, *controls)):
+            return dict(self.columns)
+        row = {
+            "score": before.disease_score,
+            "change": edited.disease_score - before.disease_score,
+            "control_changes": [each.disease_score - before.disease_score for each in controls],
+            "call": before.predicted,
+            "edited_call": edited.predicted,
+        }
+        for cut_off, lowest in _lowest_positive_classes(head).items():
+            flips = [
+                (each.predicted >= lowest) != (before.predicted >= lowest) for each in (edited, *controls)
+            ]
+            row |= {f"flips_{cut_off}": flips[0], f"control_flips_{cut_off}": np.mean(flips[1:])}
+        return {**self.columns, **row}
+
+
+def _lowest_positive_classes(head: Head) -> dict[str, int]:
+    """By cut-off, for those that the model's classes can tell."""
+    if head.label != "grade" or head.kind == "multilabel":
+        return {"any": 1}
+    if len(head.classes) == 2:
+        return {"any" if head.positive_from == 1 else "referable": 1}
+    return {"any": 1, "referable": 2}
