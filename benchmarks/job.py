@@ -91,6 +91,20 @@ def _further_photographs(subjects: Subjects, model: str) -> Iterator[Row]:
         yield Row(task, ours, peer, "earlier release", error)
 
 
+def checks(subjects: Subjects) -> Iterator[Row]:
+    """What the checks add to a job, on a sample that is the whole cohort and so cannot grow."""
+
+    def added(*flags: str, source: Path | None = None) -> float:
+        job = partial(explain, subjects, 2 * subjects.further, *flags, source=source)
+        return job()[0][-1][0] - job("--no-checks")[0][-1][0]
+
+    for methods in ("gradcam,ig", "gradcam"):
+        flags = f"--model={subjects.models[0]}", f"--methods={methods}"
+        peer = added(*flags, source=subjects.release) if subjects.release else 0
+        task = f"The checks on {2 * subjects.further} photographs, with {methods}"
+        yield Row(task, added(*flags), peer, "earlier release")
+
+
 def small_jobs(subjects: Subjects) -> Iterator[Row]:
     for flags in ((), ("--no-checks",), ("--no-checks", "--segmenter=none")):
         job = partial(explain, subjects, 12, "--methods=gradcam", *flags)

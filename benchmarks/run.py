@@ -28,6 +28,7 @@ PARTS = {
     "training": training.rows,
     "stages": stages.stage_costs,
     "job": job.rows,
+    "checks": job.checks,
     "small-jobs": job.small_jobs,
 }
 

@@ -37,7 +37,7 @@ def _add_light(shot: Shot, light: np.ndarray, colour: np.ndarray) -> Shot:
 
 
 def flare(side: int, random: np.random.Generator) -> np.ndarray:
-    """float32 (side, side, 3) light to add to a patch of retina: a band that curves through a random point."""
+    """float32 (side, side, 3) light to add to a patch of retina: a band that curves through it."""
     radius, angle = side * random.uniform(0.5, 3), random.uniform(0, 2 * np.pi)
     x, y = random.uniform(0, side, 2) + radius * np.array([np.cos(angle), np.sin(angle)])
     across = (np.hypot(np.arange(side) - x, np.arange(side)[:, None] - y) - radius) / side

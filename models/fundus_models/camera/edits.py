@@ -63,7 +63,7 @@ EDITS: dict[str, dict[str, CameraEdit]] = {
         "dark centre": lambda shot, _: optics.shade(shot, vignette=-0.45),
     },
     "focus": {
-        "blurred": lambda shot, _: optics.defocus(shot, 0.004),
+        "blurred": lambda shot, _: optics.defocus(shot, 0.005),
         "sharpened": lambda shot, _: optics.sharpen(shot, 0.004, 0.5),
     },
     "noise": {

@@ -8,7 +8,7 @@ import numpy as np
 from fundus_models.camera.shot import Shot
 
 LEAST_HEIGHT = 0.66  # of the circle; few cameras show less
-_EDGE = -0.012  # radii; the outline's own soft edge is not part of the surround
+_EDGE = -0.006  # radii; the outline's own soft edge is not part of the surround
 
 
 def shift(shot: Shot, right: float, down: float) -> Shot:

@@ -67,8 +67,8 @@ def grain(shape: tuple[int, ...], levels: float, random: np.random.Generator) ->
 
 
 def denoise(shot: Shot) -> Shot:
-    """Camera software's noise reduction, which smooths grain and keeps edges."""
-    return shot.with_retina(cv2.bilateralFilter(shot.pixels, 5, 0.3 * shot.mean[1], 1.5))
+    """Camera software's noise reduction, which smooths what is no stronger than the grain."""
+    return shot.with_retina(cv2.bilateralFilter(shot.pixels, 5, 6 * shot.grain, 1))
 
 
 def compress(shot: Shot, quality: int) -> Shot:

@@ -1,4 +1,4 @@
-"""Measure what a camera and its operator did to a photograph. The simulator's strengths are in these units."""
+"""Measure what a camera did to a photograph. The simulator's strengths are in these units."""
 
 from typing import NamedTuple
 

@@ -21,21 +21,16 @@ class Retoucher:
         lit = self.geometry.plane(shot.field) > 0.99
         # Pixels that mix with the surround would darken every fill that reaches the edge.
         self.retina = cv2.erode(lit.view(np.uint8), None).view(bool)
-        self._edge = shot.inset(-0.012)
-        green = shot.pixels[..., 1].astype(np.float32)
-        residual = (green - cv2.blur(green, (3, 3)))[::4, ::4][shot.field[::4, ::4] > 0]
-        levels = 1.5 * float(np.median(np.abs(residual)))
-        self._grain = cv2.merge([grain((*green.shape, 1), levels, random)] * 3)
+        self._grain = cv2.merge([grain((*shot.field.shape, 1), shot.grain, random)] * 3)
 
-    def erased(self, hole: np.ndarray) -> Shot:
-        """Filled from the retina around it, with the photograph's own amount of grain."""
-        fill = cv2.add(self._enlarged(filled(self._small, self.retina & ~hole)), self._grain, dtype=cv2.CV_8U)
+    def erased(self, hole: np.ndarray, lesions: np.ndarray) -> Shot:
+        """Filled from the retina around it, with the photograph's own grain. No fill draws on `lesions`."""
+        fill = cv2.add(self._plain(hole | lesions), self._grain, dtype=cv2.CV_8U)
         return self.shot.showing(cv2.copyTo(fill, self._covering(hole), self.shot.pixels.copy()))
 
     def lifted(self, hole: np.ndarray) -> np.ndarray:
         """int16 (h, w, 3): what the hole holds beyond the plain retina, and zero elsewhere."""
-        plain = self._enlarged(filled(self._small, self.retina & ~hole))
-        return cv2.subtract(self.shot.pixels, plain, mask=self._covering(hole), dtype=cv2.CV_16S)
+        return cv2.subtract(self.shot.pixels, self._plain(hole), mask=self._covering(hole), dtype=cv2.CV_16S)
 
     def pasted(self, donor: "Retoucher", hole: np.ndarray, spared: np.ndarray, mirrored: bool) -> Shot:
         """With what the donor's `hole` holds, at the same place in this retina, except in `spared`."""
@@ -45,13 +40,16 @@ class Retoucher:
         marks = cv2.warpAffine(donor.lifted(hole), np.c_[np.diag(scale), offset], self.shot.size)
         gain = self.shot.mean.mean() / donor.shot.mean.mean()
         pixels = cv2.addWeighted(self.shot.pixels, 1, marks, gain, 0, dtype=cv2.CV_8U)
-        room = self._covering(self.retina & ~spared) & self.shot.field
+        room = self._covering(self.retina & ~spared)
         return self.shot.showing(cv2.copyTo(pixels, room, self.shot.pixels.copy()))
+
+    def _plain(self, unknown: np.ndarray) -> np.ndarray:
+        return self._enlarged(filled(self._small, self.retina & ~unknown))
 
     def _covering(self, hole: np.ndarray) -> np.ndarray:
         """uint8 (h, w) on the shot. A hole that touches the retina's edge runs right up to it."""
         reaching = hole | (cv2.dilate(hole.view(np.uint8), None, iterations=4).view(bool) & ~self.retina)
-        return (self._enlarged(reaching.view(np.uint8) * np.uint8(255)) > 96).view(np.uint8) & self._edge
+        return (self._enlarged(reaching.view(np.uint8) * np.uint8(255)) > 96).view(np.uint8) & self.shot.field
 
     def _enlarged(self, plane: np.ndarray) -> np.ndarray:
         step = 1 / self.geometry.scale

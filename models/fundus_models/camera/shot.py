@@ -63,6 +63,13 @@ class Shot:
         """The retina's mean red, green and blue."""
         return np.array(cv2.mean(self.pixels, self.field)[:3])
 
+    @property
+    def grain(self) -> float:
+        """Roughly the standard deviation of the retina's noise, in levels."""
+        green = self.pixels[..., 1].astype(np.float32)
+        residual = (green - cv2.blur(green, (3, 3)))[::4, ::4][self.field[::4, ::4] > 0]
+        return 1.5 * float(np.median(np.abs(residual))) if len(residual) else 0
+
     def showing(self, pixels: np.ndarray) -> Self:
         return replace(self, pixels=pixels)
 

@@ -1,4 +1,4 @@
-"""Run the checks: on the sample, on more photographs while a verdict is open, and on the heatmaps' extremes."""
+"""Run the checks: on the sample, on more photographs while a verdict is open, and on the extremes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -17,7 +17,7 @@ from fundus_models.regions import MACULA_RADIUS
 _SIDE, _CENTRE, _RADIUS = 1411, (705, 703), 694  # pixels
 _DISC, _DISC_RADII, _FOVEA = (-0.703, -0.076), (0.137, 0.148), (0.009, -0.006)
 
-_FIELD = 0.48  # the generated retina's radius, in frame widths
+FIELD = 0.48  # the generated retina's radius, in frame widths
 
 # Each lesion's colour relative to the retina under it, and the softness of its edge.
 _LOOKS = {
@@ -46,7 +46,7 @@ class GeneratedEye:
 
 def generate_eye(rng: np.random.Generator, grade: int, size: int, left: bool = True) -> GeneratedEye:
     """One photograph whose lesions make it ICDR `grade`. Nothing else about it depends on the grade."""
-    y, x = (np.mgrid[:size, :size].astype(np.float32) + 0.5 - size / 2) / (_FIELD * size)
+    y, x = (np.mgrid[:size, :size].astype(np.float32) + 0.5 - size / 2) / (FIELD * size)
     radii = np.hypot(x, y)
     u, v = _distort(rng, x if left else -x, y)
     original = _original(size)
@@ -62,19 +62,19 @@ def generate_eye(rng: np.random.Generator, grade: int, size: int, left: bool = T
     for lesion, outlines in _outlines(rng, grade, np.array([x.flat[fovea], y.flat[fovea]])).items():
         drawn = np.zeros((size, size), np.uint8)
         for outline in outlines:
-            corners = np.round(((outline * _FIELD + 0.5) * size - 0.5) * 16).astype(np.int32)
+            corners = np.round(((outline * FIELD + 0.5) * size - 0.5) * 16).astype(np.int32)
             cv2.fillPoly(drawn, [corners], 1, shift=4)
         masks[lesion] = drawn.view(bool) & free
         free &= ~masks[lesion]
         if outlines:
             colour, softness = _LOOKS[lesion]
-            opacity = cv2.GaussianBlur(masks[lesion].astype(np.float32), (0, 0), softness * _FIELD * size)
+            opacity = cv2.GaussianBlur(masks[lesion].astype(np.float32), (0, 0), softness * FIELD * size)
             touched = opacity > 0.01
             opacity = (opacity * (0.85 + 0.12 * _smooth_noise(rng, 60, size)))[touched, None]
             pixels[touched] *= 1 + opacity * (np.array(colour) - 1)
 
     light = (1 + 0.05 * _smooth_noise(rng, 4, size)) * (1 - rng.uniform(0.15, 0.5) * radii**2)
-    light *= np.clip((1 - radii) * _FIELD * size + 0.5, 0, 1)
+    light *= np.clip((1 - radii) * FIELD * size + 0.5, 0, 1)
     tint = rng.uniform((0.94, 0.88, 0.45), (1, 1.02, 0.85)) * rng.uniform(0.75, 1)
     pixels += rng.standard_normal((size, size, 1), np.float32)
     pixels *= light[..., None] * tint.astype(np.float32)

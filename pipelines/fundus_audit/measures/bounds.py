@@ -8,7 +8,7 @@ from fundus_audit.measures.bootstrap import FEWEST_PATIENTS, Estimate
 
 
 def mean_between(rows: pd.DataFrame, column: str, below: float, above: float) -> Estimate:
-    """A column's mean. The truth lies under `low` with chance `below`, and over `high` with chance `above`."""
+    """A column's mean. The truth is under `low` with chance `below`, and over `high` with chance `above`."""
     if rows.empty:
         return Estimate(value=None, low=None, high=None)
     values = rows[column].astype(float)
@@ -16,7 +16,7 @@ def mean_between(rows: pd.DataFrame, column: str, below: float, above: float) ->
 
 
 def auc_between(rows: pd.DataFrame, column: str, positive: pd.Series, tail: float) -> Estimate:
-    """The chance that a `positive` row has the higher value, with DeLong's variance summed within patients."""
+    """The chance that a `positive` row has the higher value, with DeLong's variance over patients."""
     ranks = rows[column].rank()
     others = np.where(positive, (~positive).sum(), positive.sum())
     placements = (ranks - rows[column].groupby(positive).rank()) / others

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
@@ -114,16 +114,24 @@ def _camera(size: tuple[int, int], planes: Sequence[np.ndarray]) -> Camera:
     # Dust also comes and goes. A deep spot counts if it is there more often than a vessel could be by chance.
     often = 128 - ordered[..., min(int(bdtrik(1 - 1e-7, len(planes), _VESSEL_SHARE)) + 1, len(planes) - 1)]
     depth = np.where(often > _DEEP / 2, np.maximum(depth, often), depth)
-    count, blobs, boxes, centres = cv2.connectedComponentsWithStats((depth > 0.7 * threshold).view(np.uint8))
-    seeded = np.bincount(blobs[steady | (often > _DEEP)], minlength=count) >= 5
+    seeds, mask, spots = steady | (often > _DEEP), np.zeros(median.shape, bool), []
+    scale = size[0] / median.shape[1]
+    # A spot that lies where vessels often do merges with them, and stands alone only at a deeper level.
+    for level in (0.7 * threshold, 2 * _DEEP):
+        for blob in _compact_blobs(depth > level, seeds):
+            if not (blob & mask).any():
+                y, x = (np.argwhere(blob).mean(axis=0) + 0.5) * scale
+                spots.append((float(x), float(y), float(depth[blob].max() / _LEVELS)))
+                mask |= blob
+    return Camera(size, len(planes), median, mask, sorted(spots, key=lambda spot: -spot[2]))
+
+
+def _compact_blobs(dark: np.ndarray, seeds: np.ndarray) -> Iterator[np.ndarray]:
+    """A boolean plane for each small, roundish patch of `dark` that holds a few of the `seeds`."""
+    count, blobs, boxes, _ = cv2.connectedComponentsWithStats(dark.view(np.uint8))
+    seeded = np.bincount(blobs[seeds & dark], minlength=count) >= 5
     longest, shortest = boxes[:, 2:4].max(axis=1), boxes[:, 2:4].min(axis=1)
     compact = (
-        (longest < 0.05 * max(median.shape)) & (longest < 2.5 * shortest) & (boxes[:, 4] > 0.35 * longest**2)
+        (longest < 0.05 * max(dark.shape)) & (longest < 2.5 * shortest) & (boxes[:, 4] > 0.35 * longest**2)
     )
-    kept = seeded & compact
-    scale = size[0] / median.shape[1]
-    spots = [
-        (float((x + 0.5) * scale), float((y + 0.5) * scale), float(depth[blobs == blob].max() / _LEVELS))
-        for blob, (x, y) in zip(np.flatnonzero(kept), centres[kept], strict=True)
-    ]
-    return Camera(size, len(planes), median, kept[blobs], sorted(spots, key=lambda spot: -spot[2]))
+    return (blobs == number for number in np.flatnonzero(seeded & compact))

@@ -16,7 +16,8 @@ from fundus_models.regions import region_words
 def headline(summary: Summary, model: str) -> str:
     verdict = summary["verdicts"][model]
     if verdict == "shortcut":
-        return f"{model} relies on a shortcut: {_listed([shortcut_words(t) for t in summary['shortcuts'][model]])}"
+        flagged = [shortcut_words(test) for test in summary["shortcuts"][model]]
+        return f"{model} relies on a shortcut: {_listed(flagged)}"
     if verdict == "cannot tell":
         return f"{model} is neither cleared nor flagged"
     if model not in summary["grounds"]:
@@ -31,7 +32,7 @@ def grounds(summary: Summary, model: str) -> Iterator[str]:
         if summary["settings"]["models"][model]["classes"]:
             yield "That version removed only the disc, the rim and dust. Audit it again, into a new --out."
         else:
-            yield "A heatmap shows only what is highlighted. To test for shortcuts, run `explain` on the model."
+            yield "A heatmap shows only what is highlighted. To test the model itself, run `explain`."
         return
     found = summary["grounds"][model]
     if found["photographs"]:
@@ -57,7 +58,7 @@ def lesions_explain(summary: Summary, model: str) -> Iterator[str]:
     gap = next((each for each in summary["explained"] if each["model"] == model), None)
     if gap is None:
         if any(row["model"] == model and row["region"] == "lesions" for row in summary["reliance"]):
-            yield "How much lesions explain was not measured: that needs five healthy and five diseased patients."
+            yield "How much lesions explain is unknown: that needs five healthy and five diseased patients."
         return
     eyes = (
         "healthy and diseased eyes"
@@ -76,7 +77,8 @@ def lesions_explain(summary: Summary, model: str) -> Iterator[str]:
             if gap["turned_diseased"] is None
             else f", and flips {gap['turned_diseased']:.0%} of healthy calls"
         )
-        yield f"Pasting lesions into {gap['pasted']} healthy eyes opens {_share(gap['opened'])} of that gap{turned}."
+        opened = _share(gap["opened"])
+        yield f"Pasting lesions into {gap['pasted']} healthy eyes opens {opened} of that gap{turned}."
 
 
 def confounding(summary: Summary) -> Iterator[str]:
@@ -124,7 +126,8 @@ def subgroups(summary: Summary) -> Iterator[str]:
         yield f"\n{f'{model}, {by} {group}':<50}{'count':>6}  {'in the group':<24}less the rest"
         for row in rows:
             figures = f"{with_interval(row['estimate']):<24}{with_interval(row['difference'])}"
-            yield f"  {measure_words(row):<48}{row['photographs']:>6}  {figures}{'  differs' if row['differs'] else ''}"
+            differs = "  differs" if row["differs"] else ""
+            yield f"  {measure_words(row):<48}{row['photographs']:>6}  {figures}{differs}"
 
 
 def _share(estimate: Estimate) -> str:

@@ -57,9 +57,11 @@ class Copies:
             self.trials.append(Trial(REMOVALS, columns | {"status": "empty_mask"}))
         elif controls := self.holes.controls(region, count, self._random(region)):
             edited = (
-                self._without_lesions()[1] if region == "lesions" else self._add(self.retoucher.erased(hole))
+                self._without_lesions()[1]
+                if region == "lesions"
+                else self._add(self.retoucher.erased(hole, self.holes.lesions))
             )
-            places = [self._add(self.retoucher.erased(control)) for control in controls]
+            places = [self._add(self.retoucher.erased(control, self.holes.lesions)) for control in controls]
             self.trials.append(Trial(REMOVALS, columns | {"status": "ok"}, edited, places))
         else:
             self.trials.append(Trial(REMOVALS, columns | {"status": "no_room"}))
@@ -105,7 +107,7 @@ class Copies:
         if not self.holes.lesions.any():
             return self.retoucher.shot, 0
         if self._erased is None:
-            shot = self.retoucher.erased(self.holes.lesions)
+            shot = self.retoucher.erased(self.holes.lesions, self.holes.lesions)
             self._erased = shot, self._add(shot)
         return self._erased
 

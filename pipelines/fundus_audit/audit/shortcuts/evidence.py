@@ -76,8 +76,7 @@ class Evidence:
         if rows.empty or not self.spread > 0:
             return _NO_MOVES
         size = np.abs if is_suspect(region) or region == "vessels" else np.negative
-        controls = size(np.stack(rows.control_changes))
-        return self._moves(rows, size(rows.change), controls.mean(axis=1), controls)
+        return self._moves(rows, size(rows.change), size(np.stack(rows.control_changes)))
 
     def retaking(self, test: str) -> pd.DataFrame:
         """A row of `_moves` for each photograph that had a camera test, and no lesion that it could hide.
@@ -92,24 +91,19 @@ class Evidence:
         edits = rows.astype(dict.fromkeys(FLIPS, float)).groupby("image_id")
         each = edits.first().assign(**edits[FLIPS].max()).reset_index()
         move = (edits.change.max().clip(lower=0) - edits.change.min().clip(upper=0)).to_numpy()
-        shifts = np.stack(each.control_changes)
-        both_shifts = shifts.max(axis=1, initial=0) - shifts.min(axis=1, initial=0)
-        usual = np.where(edits.size() > 1, both_shifts, np.abs(shifts).mean(axis=1))
-        return self._moves(each, move, usual, np.abs(shifts))
+        return self._moves(each, move, np.abs(np.stack(each.control_changes)))
 
-    def _moves(
-        self, rows: pd.DataFrame, move: np.ndarray, usual: np.ndarray, controls: np.ndarray
-    ) -> pd.DataFrame:
-        """In SDs: the `move`, its `excess` over the controls' usual one, and their `largest_control`.
+    def _moves(self, rows: pd.DataFrame, move: np.ndarray, controls: np.ndarray) -> pd.DataFrame:
+        """In SDs: the `move`, its `excess` over the controls' mean, and their `largest_control`.
 
-        `large` says that the move stands out from the controls, and `control_large` how often one of them does.
+        `large` says that the move stands out from the controls, and `control_large` how often one does.
         """
         ordered = np.sort(controls, axis=1) / self.spread
         runner_up = ordered[:, -2] if controls.shape[1] > 1 else ordered[:, -1]
         kept = rows[["image_id", "patient", "sampled", *FLIPS, *CONTROL_FLIPS]]
         return kept.astype(dict.fromkeys([*FLIPS, *CONTROL_FLIPS], float)).assign(
             move=move / self.spread,
-            excess=(move - usual) / self.spread,
+            excess=(move - controls.mean(axis=1)) / self.spread,
             largest_control=ordered[:, -1],
             large=move / self.spread - ordered[:, -1] > LARGE_MOVE,
             control_large=(ordered[:, -1] - runner_up > LARGE_MOVE) / controls.shape[1],

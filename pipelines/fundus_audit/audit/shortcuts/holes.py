@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import reduce
+from math import ceil
 
 import cv2
 import numpy as np
@@ -13,7 +14,7 @@ from fundus_models.camera.retouching import Retoucher
 from fundus_models.regions import LESIONS
 
 # By how much a region is widened, in retina radii, to take its fringe with it.
-_MARGINS, _USUAL_MARGIN = {"OD": 0.03, "vessels": 0.004, "rim": 0}, 0.012
+_MARGINS, _USUAL_MARGIN = {"OD": 0.03, "vessels": 0.004, "rim": 0}, 0.01
 _LEAST_CONTROL = 0.9  # of the hole's area
 
 
@@ -31,7 +32,7 @@ class Holes:
         self.sources: dict[str, str] = {}
         for (name, source), plane in regions.items():
             if name not in self.planes and (name in DISEASE_REGIONS or is_suspect(name)):
-                reach = 2 * round(_MARGINS.get(name, _USUAL_MARGIN) * len(self.retina) / 2) + 1
+                reach = 2 * ceil(_MARGINS.get(name, _USUAL_MARGIN) * len(self.retina) / 2) + 1
                 marked = (frame.plane(plane, frame.crop) > 0.02).view(np.uint8)
                 disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (reach, reach))
                 self.planes[name], self.sources[name] = (
@@ -56,12 +57,14 @@ class Holes:
         return controls if fit else []
 
     def _drop_false_marks(self, graded_healthy: bool) -> None:
-        """A segmenter takes scars, dust and stickers for lesions, which would shield them from their tests."""
-        marked = [name for name in self.planes if is_suspect(name) and name not in ("OD", "rim")]
-        false = self.retina if graded_healthy else self._union(marked)
+        """A segmenter takes scars and dust for lesions, which would shield them from their own tests."""
+        marked = [name for name in self.planes if is_suspect(name) and name not in ("OD", "rim", "dust")]
+        dust = self._union(["dust"]) & ~self._union(["EX", "SE"])  # Dust is dark, so it is no exudate.
+        false = self.retina if graded_healthy else self._union(marked) | dust
         for name in self.planes.keys() & {"lesions", *LESIONS}:
             if self.sources[name] == "predicted":
                 self.planes[name] &= ~false
 
     def _union(self, names: list[str]) -> np.ndarray:
-        return reduce(np.logical_or, (self.planes[name] for name in names), np.zeros_like(self.retina))
+        planes = [self.planes[name] for name in names if name in self.planes]
+        return reduce(np.logical_or, planes, np.zeros_like(self.retina))

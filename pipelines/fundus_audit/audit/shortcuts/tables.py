@@ -29,7 +29,7 @@ TABLES = (REMOVALS, CAMERA_EDITS, PASTING)
 
 
 class Trial(NamedTuple):
-    """A row of a table, before the model has answered. The numbers are places among the photograph's copies."""
+    """A row of a table, before the model has answered. The numbers are places among the copies."""
 
     table: Table
     columns: Mapping[str, Any]

@@ -47,11 +47,8 @@ class _Obstacle(NamedTuple):
 def judge(evidence: Evidence) -> Judgement:
     tests, explained = list(run_tests(evidence)), explain_gap(evidence)
     sampled = int(evidence.checked.sampled.sum())
-    open_tests = [
-        _Obstacle(f"{shortcut_words(test['test'])} is unsettled, since {test['reason']}")
-        for test in tests
-        if test["outcome"] == "cannot tell"
-    ]
+    unsettled = [shortcut_words(test["test"]) for test in tests if test["outcome"] == "cannot tell"]
+    open_tests = [_Obstacle(f"these tests are unsettled: {', '.join(unsettled)}")] if unsettled else []
     obstacles = list(_no_evidence(evidence))
     if not obstacles:
         obstacles = [*_on_lesions(evidence), *_on_gap(explained), *_on_required(evidence, tests), *open_tests]

@@ -1,0 +1,1 @@
+"""Measure the verdict itself, on models whose shortcuts are known because they were planted."""
