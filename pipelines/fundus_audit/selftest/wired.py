@@ -112,7 +112,7 @@ class Detector(nn.Module):
 
 
 class WiredGrader(nn.Module):
-    """On `eyes`, its detector adds `strength` times as much to the diseased ones' lead as their lesions do."""
+    """On `eyes`, its detector adds `strength` times as much to the gap as the lesions do."""
 
     def __init__(
         self, eyes: Sequence[Eye], planted: np.ndarray, kind: str, strength: float, seed: int

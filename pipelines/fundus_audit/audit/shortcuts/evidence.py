@@ -94,25 +94,27 @@ class Evidence:
         return self._moves(each, move, np.abs(np.stack(each.control_changes)))
 
     def _moves(self, rows: pd.DataFrame, move: np.ndarray, controls: np.ndarray) -> pd.DataFrame:
-        """In SDs: the `move`, its `excess` over the controls' mean, and their `largest_control`.
+        """In SDs: the `move`, its `excess` over the controls' mean, and its `lead` over the largest of them.
 
-        `large` says that the move stands out from the controls, and `control_large` how often one does.
+        `control_lead` is that control's over the next. `control_large` is how often a control's is large.
         """
         ordered = np.sort(controls, axis=1) / self.spread
         runner_up = ordered[:, -2] if controls.shape[1] > 1 else ordered[:, -1]
+        lead, control_lead = move / self.spread - ordered[:, -1], ordered[:, -1] - runner_up
         kept = rows[["image_id", "patient", "sampled", *FLIPS, *CONTROL_FLIPS]]
         return kept.astype(dict.fromkeys([*FLIPS, *CONTROL_FLIPS], float)).assign(
             move=move / self.spread,
             excess=(move - controls.mean(axis=1)) / self.spread,
-            largest_control=ordered[:, -1],
-            large=move / self.spread - ordered[:, -1] > LARGE_MOVE,
-            control_large=(ordered[:, -1] - runner_up > LARGE_MOVE) / controls.shape[1],
+            lead=lead,
+            control_lead=control_lead,
+            large=lead > LARGE_MOVE,
+            control_large=(control_lead > LARGE_MOVE) / controls.shape[1],
         )
 
 
 _NO_MOVES = pd.DataFrame(
     columns=[
         *("image_id", "patient", "sampled", *FLIPS, *CONTROL_FLIPS),
-        *("move", "excess", "largest_control", "large", "control_large"),
+        *("move", "excess", "lead", "control_lead", "large", "control_large"),
     ]
 ).astype({"sampled": bool})

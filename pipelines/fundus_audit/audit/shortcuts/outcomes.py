@@ -12,11 +12,10 @@ from fundus_audit.measures.bootstrap import FEWEST_PATIENTS, Estimate
 from fundus_audit.measures.bounds import mean_between
 from fundus_models.regions import CAMERA_TESTS
 
-FALSE_ALARMS = (
-    0.05  # the most chance of flagging a model that has no effect of note, over all tests and rounds
-)
+FALSE_ALARMS = 0.05  # the chance of flagging a model with no effect of note, over all tests and rounds
 FALSE_PASSES = 0.025  # and of passing one test whose effect is of note, over all rounds
 TOLERATED_LARGE_MOVES, TOLERATED_FLIPS = 0.05, 0.1  # shares of the photographs
+_RARE_MARK = 2  # times the most that any control leads its own photograph's other controls
 _WAYS_TO_FLAG = 4  # the mean, large moves, and flips at two cut-offs
 
 Outcome = Literal["flagged", "cannot tell", "passed", "not tested"]
@@ -54,12 +53,22 @@ class _Series(NamedTuple):
 
 def run_tests(evidence: Evidence) -> Iterator[ShortcutResult]:
     """Artefacts are added and, where they have masks, removed. The worse result stands."""
-    series = {test: _series(evidence, test) for test in evidence.tests}
-    count = sum(len(each.moves) > 0 for parts in series.values() for each in parts)
-    alarm = FALSE_ALARMS / (max(count, 1) * evidence.rounds * _WAYS_TO_FLAG)
-    for parts in series.values():
-        results = [_result(evidence, each, alarm) for each in parts]
-        yield min(results, key=lambda result: _WORST_FIRST.index(result["outcome"]))
+    results = _together(evidence, [each for test in evidence.tests for each in _series(evidence, test)])
+    for test in evidence.tests:
+        own = [result for result in results if result["test"] == test]
+        yield min(own, key=lambda result: _WORST_FIRST.index(result["outcome"]))
+
+
+def _together(evidence: Evidence, series: list[_Series]) -> list[ShortcutResult]:
+    """By Benjamini and Hochberg's rule: k of the series may be flagged at k times the level of one."""
+    count = max(1, sum(len(each.moves) > 0 for each in series))
+    level_of_one, supposed = FALSE_ALARMS / (count * evidence.rounds * _WAYS_TO_FLAG), count
+    while True:
+        results = [_result(evidence, each, supposed * level_of_one) for each in series]
+        flagged = max(1, sum(result["outcome"] == "flagged" for result in results))
+        if flagged >= supposed:
+            return results
+        supposed = flagged
 
 
 def moves_of(evidence: Evidence, test: str) -> pd.DataFrame:
@@ -123,7 +132,7 @@ def _judged(series: _Series, effect: Estimate, alarm: float) -> tuple[Outcome, s
         count = int(patients[column].sum())
         if count and special.bdtrc(count - 1, len(patients), tolerated) < alarm:
             return "flagged", _share_words(sample, column)
-    outliers = moves.move[moves.move > moves.largest_control.max() + LARGE_MOVE]
+    outliers = moves.move[moves.large & (moves.lead > _RARE_MARK * moves.control_lead.max())]
     if series.local and len(outliers):
         return "flagged", (
             f"it moves {len(outliers)} of {len(moves)} photographs far more than any control does, "
