@@ -79,8 +79,9 @@ def test_its_maps_beat_every_control_that_knows_nothing(honest):
 def test_a_disc_reader_is_flagged_and_right_for_the_wrong_reason(marked):
     summary = Audit(Counter([-1.0, -1, 1], 0.05), methods="gradcam", **RAW).run(marked).summary
     assert summary["verdicts"] == {"Counter": "shortcut"}
+    assert "OD" in summary["shortcuts"]["Counter"]
     assert {row["region"]: row["verdict"] for row in summary["reliance"]} == {
-        "lesions": "does not rely",
+        **dict.fromkeys(("lesions", "MA", "HE", "EX", "SE"), "does not rely"),
         "OD": "relies",
         "rim": "does not rely",
     }

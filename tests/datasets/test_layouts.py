@@ -1,5 +1,7 @@
 """Each reader on a generated miniature of its dataset's layout."""
 
+from dataclasses import replace
+
 import numpy as np
 import openpyxl
 import pytest
@@ -81,7 +83,8 @@ def test_eyepacs_and_eyeq(mini):
     left, right = mini.read("eyepacs").values()
     assert (left.patient, left.eye, left.grade, left.labels) == (right.patient, "left", 0, {})
     assert (right.grade, right.labels) == (4, {"quality": 2})
-    assert list(mini.read("eyeq").values()) == [right]
+    (same,) = mini.read("eyeq").values()
+    assert replace(same, columns={}) == replace(right, columns={})
 
 
 def test_aptos(mini):

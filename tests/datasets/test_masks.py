@@ -77,13 +77,22 @@ def test_present_absent_and_not_annotated_are_three_states(mini):
         "Microaneurysms/B.png": 0,
         "od/a.png": 9,
         "od/gone.png": 1,
-        "cup/a.png": 1,
+        "all lesions/a.png": 1,
     }.items():
         mini.mask(f"masks/{name}", area)
     assert [mini.areas(record) for record in mini.read().values()] == [{"MA": 5, "OD": 9}, {"MA": 0}, {}]
-    for note in ("not annotated for MA", "od/gone", "name no region (1): cup"):
+    for note in ("not annotated for MA", "od/gone", "nor a suspect (1): all lesions"):
         assert note in mini.notes
     assert mini.areas(mini.read(unmarked="absent")["c"]) == {"MA": 0}
+
+
+def test_any_other_folder_is_a_suspect_unless_it_is_the_field_of_view(mini):
+    mini.photographs("a.jpg")
+    mini.mask("masks/MA/a.png", 5)
+    mini.mask("masks/Eyelash/a.png", 7)
+    mini.mask("masks/fov/a.png", 9, value=0, background=255)
+    assert mini.areas(mini.read()["a"]) == {"MA": 5, "Eyelash": 7}
+    assert "suspected shortcuts" in mini.notes and "nor a suspect (1): fov" in mini.notes
 
 
 def test_masks_of_namesakes_go_by_id_on_any_layout(mini):

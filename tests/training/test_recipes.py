@@ -84,6 +84,18 @@ def test_a_segmenter_recipes_loss_falls_and_its_bundle_paints_a_grader(name, eye
     assert bundle.segmenter.regions == recipe.segmenter[0].regions
 
 
+def test_the_camera_simulator_augments_raw_frames_alone(eyes, tmp_path):
+    def first_view(share):
+        changes = [*SMALL, "preprocessing={size: 96}", f"augmentation={{camera: {share}}}"]
+        fit, _ = start(load_recipe("tiny", changes).grader, eyes, tmp_path / str(share), keep=6)
+        views = fit.task.views(np.random.default_rng(0))
+        return np.asarray(views[0][0], float)
+
+    assert np.abs(first_view(1) - first_view(0)).mean() > 3
+    with pytest.raises(InputError, match="without flatten"):
+        load_recipe("tiny", ["augmentation.camera=0.5"])
+
+
 def test_a_presegmented_grader_carries_its_segmenter(eyes, tmp_path):
     recipe = load_recipe(
         "tiny", [*SMALL, "preprocessing.size=64", "schedule.stages.0.epochs=1", "per_class=2"]

@@ -36,7 +36,7 @@ def explain(
     segmenter
         What predicts the regions that have no expert mask: a model, the folder of a `segment` run, or none.
     fail_on
-        Exit with code 3 if any model is flagged for a shortcut, or if any is not cleared.
+        Exit with code 3 if any model is flagged or could not be tested, or if any is not cleared.
     """
     if fail_on and not settings.checks:
         raise InputError("--fail-on needs a verdict, which the checks give. Leave out --no-checks.")
@@ -52,6 +52,11 @@ def explain(
             f"0.1.0 judged {shown} by fewer tests, so it cannot pass --fail-on. Choose a new --out."
         )
     passing = ("lesions", "cannot tell") if fail_on == "shortcut" else ("lesions",)
-    if failing := [name for name, verdict in summary["verdicts"].items() if verdict not in passing]:
+    failing = [
+        name
+        for name, verdict in summary["verdicts"].items()
+        if verdict not in passing or not summary["grounds"][name]["photographs"]
+    ]
+    if failing:
         print(f"--fail-on {fail_on}: {', '.join(failing)} did not pass.", file=sys.stderr)
         sys.exit(GATE_FAILED)
