@@ -72,12 +72,15 @@ def test_a_rerun_does_failed_mended_and_added_photographs_and_nothing_else(
 
 
 def test_added_photographs_join_the_sample_behind_the_verdict(audit, data, tmp_path):
+    def sample(result):
+        return set(result.table("interventions").merge(result.table("checked").query("sampled"), on="image_id").image_id)
+
     later = [path.rename(tmp_path / path.name) for path in sorted(data.glob("*.jpg"))[10:]]
-    first = set(audit.run(data, tmp_path / "out").table("interventions").image_id)
+    first = sample(audit.run(data, tmp_path / "out"))
     for path in later:
         path.rename(data / path.name)
     again, fresh = audit.run(data, tmp_path / "out"), audit.run(data)
-    assert set(again.table("interventions").image_id) == set(fresh.table("interventions").image_id) != first
+    assert sample(again) == sample(fresh) != first
 
 
 def test_an_added_camera_is_surveyed_for_dust(audit, data, tmp_path):

@@ -76,7 +76,8 @@ def test_groups_agree_with_the_tables_and_the_gate_follows_the_verdict(sites, sm
 
 
 def test_a_model_that_was_never_tested_does_not_pass_the_gate(sites, small_model, tmp_path):
-    command = ["explain", f"--data={sites}", f"--model={small_model}", *QUICK, f"--out={tmp_path}/out"]
+    command = ["explain", f"--data={sites}", f"--model={small_model}", "--methods=none", "--segmenter=none"]
+    command.append(f"--out={tmp_path}/out")
     assert exit_code(*command, "--limit=3", "--fail-on=shortcut") == 3
     assert "Leave out --no-checks" in str(exit_code(*command, "--no-checks", "--fail-on=shortcut"))
 

@@ -95,6 +95,8 @@ def method_names(typed: str | Iterable[object]) -> tuple[str, ...]:
     known = {_plain(spelling): name for name, method in METHODS.items() for spelling in (name, method.title)}
     joined = typed if isinstance(typed, str) else ",".join(map(str, typed))
     words = [word.strip() for word in joined.replace(";", ",").split(",") if word.strip()]
+    if list(map(_plain, words)) == ["none"]:
+        return ()
     if unknown := [word for word in words if _plain(word) not in known]:
         raise InputError(f"there is no method {unknown[0]!r}; choose from {', '.join(METHODS)}")
     return tuple(dict.fromkeys(known[_plain(word)] for word in words))

@@ -14,7 +14,8 @@ from fundus_audit.selftest.cases import Case, audit_case
 from fundus_audit.selftest.eyes import Pool
 from fundus_audit.selftest.planting import PLANTS
 
-LEARNED_KINDS = ("rim", "outside", "colour", "PC")
+# Not `outside`: few of a BagNet's cells see a corner, so it does not learn a tag there.
+LEARNED_KINDS = ("rim", "exposure", "colour", "PC")
 # A role's count must be at least, or at most, this share of its cases.
 GOALS = {
     ("shortcut", "named"): (0.9, 1),
@@ -32,8 +33,10 @@ def all_cases(seeds: Sequence[int], with_idrid: bool) -> Iterator[Case]:
         for eyes in ("generated", "IDRiD") if with_idrid else ("generated",):
             yield from (Case(eyes, "wired", "shortcut", kind, seed) for kind in kinds)
             yield from (Case(eyes, "wired", "honest", kind, seed) for kind in kinds[seed % 3 :: 3])
-            yield from (Case(eyes, "learned", "shortcut", kind, seed) for kind in LEARNED_KINDS)
             yield Case(eyes, "learned", "honest", LEARNED_KINDS[seed % len(LEARNED_KINDS)], seed)
+        # Training takes ten times as long as an audit, so the two sorts of eye take turns.
+        eyes = "IDRiD" if with_idrid and seed % 2 else "generated"
+        yield from (Case(eyes, "learned", "shortcut", kind, seed) for kind in LEARNED_KINDS)
 
 
 def run_cases(cases: Sequence[Case], idrid: Pool | None, folder: Path) -> Iterator[dict[str, Any]]:

@@ -30,7 +30,7 @@ _RECIPE = (
     "augmentation.rotation=0",
 )
 # The recipe flattens the lighting, which would hide these from the model.
-_NEED_RAW_FRAMES = ("outside", "colour", "exposure", "lighting")
+_NEED_RAW_FRAMES = ("colour", "exposure")
 _RAW_FRAMES = "preprocessing={size: 192, mean: [0.5, 0.3, 0.15], std: [0.15, 0.15, 0.15]}"
 _RETAKES = 4  # of each eye that an honest model learns from
 
