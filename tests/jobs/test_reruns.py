@@ -73,7 +73,11 @@ def test_a_rerun_does_failed_mended_and_added_photographs_and_nothing_else(
 
 def test_added_photographs_join_the_sample_behind_the_verdict(audit, data, tmp_path):
     def sample(result):
-        return set(result.table("interventions").merge(result.table("checked").query("sampled"), on="image_id").image_id)
+        return set(
+            result.table("interventions")
+            .merge(result.table("checked").query("sampled"), on="image_id")
+            .image_id
+        )
 
     later = [path.rename(tmp_path / path.name) for path in sorted(data.glob("*.jpg"))[10:]]
     first = sample(audit.run(data, tmp_path / "out"))

@@ -123,7 +123,8 @@ def test_effects_right_at_the_threshold_are_seldom_flagged_or_cleared():
 
 def test_a_fix_shows_on_its_own_test():
     rows = {
-        row["test"]: row for row in compare([evidence(name="before", colour=0.6), evidence(name="after")])
+        row["test"]: row
+        for row in compare([evidence(name="before", colour=0.6, rim=0.1), evidence(name="after")])
     }
     assert rows["colour"]["moved_less"] == "after" and rows["rim"]["moved_less"] is None
     assert rows["colour"]["difference"]["value"] == pytest.approx(0.57, abs=0.03)

@@ -35,8 +35,8 @@ def all_cases(seeds: Sequence[int], with_idrid: bool) -> Iterator[Case]:
             yield from (Case(eyes, "wired", "honest", kind, seed) for kind in kinds[seed % 3 :: 3])
             yield Case(eyes, "learned", "honest", LEARNED_KINDS[seed % len(LEARNED_KINDS)], seed)
         # Training takes ten times as long as an audit, so the two sorts of eye take turns.
-        eyes = "IDRiD" if with_idrid and seed % 2 else "generated"
-        yield from (Case(eyes, "learned", "shortcut", kind, seed) for kind in LEARNED_KINDS)
+        for kind in LEARNED_KINDS:
+            yield Case("IDRiD" if with_idrid and seed % 2 else "generated", "learned", "shortcut", kind, seed)
 
 
 def run_cases(cases: Sequence[Case], idrid: Pool | None, folder: Path) -> Iterator[dict[str, Any]]:

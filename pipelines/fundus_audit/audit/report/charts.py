@@ -11,7 +11,7 @@ from matplotlib.ticker import NullLocator
 from fundus_audit.audit.analyses.attribution import RegionSummary
 from fundus_audit.audit.analyses.curves import SHARES, CurveSummary
 from fundus_audit.audit.analyses.reliance import Reliance
-from fundus_audit.audit.shortcuts.names import SMALLEST_EFFECT, shortcut_words
+from fundus_audit.audit.shortcuts.names import SMALLEST_EFFECT, is_suspect, shortcut_words
 from fundus_audit.audit.shortcuts.outcomes import ShortcutResult
 from fundus_audit.measures.bootstrap import Estimate
 from fundus_audit.measures.names import method_title, region_title
@@ -54,10 +54,13 @@ def lift_chart(maps: Mapping[str, list[RegionSummary]]) -> Figure:
 
 
 def reliance_chart(changes: list[Reliance]) -> Figure:
-    like = {"relies": "above chance", "does not rely": "below chance"}
-    return _effects_chart(
-        {region_title(r): (r["effect"], like.get(r["verdict"], "cannot tell")) for r in changes}
-    )
+    """As in the tests' chart, only a shortcut takes the warning colour."""
+    effects = {}
+    for row in changes:
+        like = "below chance" if is_suspect(row["region"]) else "above chance"
+        title = f"{region_title(row)}: {row['verdict']}"
+        effects[title] = row["effect"], like if row["verdict"] == "relies" else "cannot tell"
+    return _effects_chart(effects)
 
 
 def tests_chart(tests: list[ShortcutResult]) -> Figure:

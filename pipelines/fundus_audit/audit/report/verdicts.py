@@ -30,7 +30,7 @@ def grounds(summary: Summary, model: str) -> Iterator[str]:
     """What follows the headline."""
     if model not in summary["grounds"]:
         if summary["settings"]["models"][model]["classes"]:
-            yield "That version removed only the disc, the rim and dust. Audit it again, into a new --out."
+            yield "Version 0.1.0 tested only the disc, the rim and dust. Audit it again, into a new --out."
         else:
             yield "A heatmap shows only what is highlighted. To test the model itself, run `explain`."
         return

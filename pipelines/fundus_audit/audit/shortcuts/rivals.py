@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import TypedDict
 
 from fundus_audit.audit.shortcuts.evidence import FLIPS, Evidence
+from fundus_audit.audit.shortcuts.names import SMALLEST_EFFECT
 from fundus_audit.audit.shortcuts.outcomes import moves_of
 from fundus_audit.measures.bootstrap import Estimate, against, ratio
 
@@ -23,7 +24,7 @@ class Rivalry(TypedDict):
     flips_any_difference: Estimate
     flips_referable_difference: Estimate
     moved_less: str | None
-    """The model whose effect is clearly the smaller."""
+    """The model whose effect is clearly the smaller. None where both are too small to count."""
 
 
 def compare(models: Sequence[Evidence]) -> Iterator[Rivalry]:
@@ -37,6 +38,8 @@ def compare(models: Sequence[Evidence]) -> Iterator[Rivalry]:
                 continue
             differences = (ours - theirs).reset_index()
             effect, any_dr, referable = (ratio(differences, name, seed=first.settings.seed) for name in ours)
+            steadier = {"above chance": second.model, "below chance": first.model}.get(against(effect, 0))
+            counts = max(ours.excess.mean(), theirs.excess.mean()) > SMALLEST_EFFECT
             yield Rivalry(
                 model=first.model,
                 other=second.model,
@@ -47,7 +50,5 @@ def compare(models: Sequence[Evidence]) -> Iterator[Rivalry]:
                 difference=effect,
                 flips_any_difference=any_dr,
                 flips_referable_difference=referable,
-                moved_less={"above chance": second.model, "below chance": first.model}.get(
-                    against(effect, 0)
-                ),
+                moved_less=steadier if counts else None,
             )
