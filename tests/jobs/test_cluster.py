@@ -91,6 +91,7 @@ def test_the_bare_submit_command_on_a_head_node(launch, wait_for, free_port, eye
     assert json.loads((tmp_path / "out/summary.json").read_bytes())["photographs"]["ok"] == 20
 
 
+@pytest.mark.slow
 def test_a_killed_driver_resumes_with_other_workers_to_the_same_tables(
     launch, wait_for, audit_flags, same_as_unbroken, tmp_path
 ):

@@ -74,7 +74,7 @@ def test_stored_masks_serve_two_models_and_the_run_is_in_mlflow(eyes, small_mode
     assert "report.html" in [each.path for each in client.list_artifacts(logged.info.run_id)]
 
 
-@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("reverse", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_your_own_maps(eyes, tmp_path, capsys, reverse):
     for path in (eyes / "masks/HE").iterdir():
         values = np.asarray(Image.open(path).convert("L").resize((64, 64), Image.Resampling.BOX)) / 255
@@ -134,6 +134,7 @@ def test_a_second_annotator(eyes, tmp_path):
     ) == (1, 1, 0)
 
 
+@pytest.mark.slow
 def test_a_photograph_that_crashes_its_process_or_raises_fails_alone():
     def load(device):
         return lambda batch: [os._exit(1) if item == 3 else 12 // (5 - item) for item in batch]
