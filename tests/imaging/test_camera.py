@@ -18,14 +18,10 @@ from fundus_models.regions import CAMERA_TESTS
 EVERY_EDIT = {name: edit for edits in (*EDITS.values(), HARMLESS) for name, edit in edits.items()}
 
 
-def generated(grade, side=384, seed=0):
-    eye = generate_eye(np.random.default_rng(seed), grade, side)
-    return Shot.around(eye.pixels, Circle(side / 2, side / 2, FIELD * side)), eye.masks
-
-
 @pytest.fixture(scope="module")
 def shot():
-    return generated(0)[0]
+    eye = generate_eye(np.random.default_rng(0), 0, 384)
+    return Shot.around(eye.pixels, Circle(192, 192, FIELD * 384))
 
 
 def edited(shot, name):

@@ -1,4 +1,4 @@
-"""--by, --fail-on and two models, through the command line."""
+"""--by and --fail-on, through the command line."""
 
 import json
 import shutil
