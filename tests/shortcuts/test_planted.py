@@ -107,3 +107,13 @@ def test_the_benchmark_fails_on_a_wrong_name_or_a_wrong_all_clear():
     assert not list(missed_goals([case("shortcut", "shortcut", "rim"), *others]))
     assert len(list(missed_goals([case("shortcut", "shortcut", "OD"), *others]))) == 1
     assert len(list(missed_goals([case("shortcut", "lesions"), *others]))) == 2
+
+
+def test_a_suspect_that_no_photograph_shows_has_no_extremes(tmp_path):
+    eyes, planted = planted_cohort("rim", 4, 4, [7])
+    unscarred = [replace(eye, masks=eye.masks | {"PC": np.zeros((SIDE, SIDE), bool)}) for eye in eyes]
+    options = {"methods": "ig", "ig_steps": 4, "sample": 6, "max_sample": 6, "dust": False}
+    result = audit(WiredGrader(eyes, planted, "rim", 0, 0), **options).run(
+        write_eyes(tmp_path / "eyes", unscarred)
+    )
+    assert "laser scars (none was found)" in repr(result)
