@@ -55,7 +55,7 @@ class Peers:
 
     @property
     def layer(self) -> nn.Module:
-        return self.model.network.get_submodule(self.explainer.cam_layer.name)
+        return self.model.network.get_submodule(self.explainer.cam.usual[0].name)
 
     def gradcam(self, batch_size: int) -> torch.Tensor:
         return attr.LayerGradCam(self.model, self.layer).attribute(self.inputs, relu_attributions=True)[0, 0]
@@ -81,7 +81,7 @@ class Peers:
         return (total / count).abs().sum(0)
 
     def occlusion(self, batch_size: int) -> torch.Tensor:
-        cell = ceil(self.batch.size / self.settings.occlusion_cells)
+        cell = ceil(self.batch.shape[0] / self.settings.occlusion_cells)
         values = attr.Occlusion(self.model).attribute(
             self.inputs,
             (3, 2 * cell, 2 * cell),

@@ -1,4 +1,4 @@
-"""A model on disk: a folder with `bundle.json` and `weights.safetensors`. No pickle, no download."""
+"""A model on disk: a folder with `bundle.json` and one file of weights. Opening it needs no download."""
 
 import hashlib
 import json
@@ -10,10 +10,12 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from fundus_models.errors import InputError
 from fundus_models.settings import describe_problems
-from fundus_models.specs import GraderSpec, SegmenterSpec
+from fundus_models.specs import BUNDLE_FORMAT, GraderSpec, SegmenterSpec
 
-FORMAT_VERSION = 1
 STARTERS = Path(__file__).parent / "starters"
+_SAVED_FILES = {"onnx": "model.onnx", "exported": "model.pt2", "torchscript": "model.torchscript"}
+_TENSORS_FILE = "weights.safetensors"
+WEIGHTS_FILES = (_TENSORS_FILE, *_SAVED_FILES.values())
 
 _SPEC: TypeAdapter[GraderSpec | SegmenterSpec] = TypeAdapter(
     Annotated[GraderSpec | SegmenterSpec, Field(discriminator="kind")]
@@ -36,9 +38,10 @@ class ModelBundle:
             folder /= "bundle"
         try:
             fields = json.loads((folder / "bundle.json").read_bytes())
-            if (version := fields.get("format_version", 0)) > FORMAT_VERSION:
+            if (version := fields.get("format_version", 0)) > BUNDLE_FORMAT:
                 raise InputError(f"{folder} has bundle format {version}. Upgrade fundus-audit to open it.")
-            return cls(_SPEC.validate_python(fields), (folder / "weights.safetensors").read_bytes())
+            spec = _SPEC.validate_python(fields | {"format_version": BUNDLE_FORMAT})
+            return cls(spec, (folder / _weights_file(spec)).read_bytes())
         except OSError as error:
             raise InputError(
                 f"No model at {model}: cannot read {error.filename}. Give a bundle folder made by `train` or "
@@ -51,13 +54,13 @@ class ModelBundle:
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "weights.safetensors").write_bytes(self.weights)
+        (folder / _weights_file(self.spec)).write_bytes(self.weights)
         (folder / "bundle.json").write_text(self.spec.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
     @property
     def digest(self) -> str:
         """Identifies the model by its weights and by every setting that is not a default."""
-        settings = self.spec.model_dump_json(exclude_defaults=True)
+        settings = self.spec.model_dump_json(exclude_defaults=True, exclude={"fidelity"})
         return hashlib.sha256(settings.encode() + self.weights).hexdigest()[:16]
 
     @property
@@ -71,3 +74,9 @@ class ModelBundle:
         if not isinstance(self.spec, SegmenterSpec):
             raise InputError(f"{self.spec.name} is a grader, but a segmenter is needed here.")
         return self.spec
+
+
+def _weights_file(spec: GraderSpec | SegmenterSpec) -> str:
+    return (
+        _SAVED_FILES.get(spec.network.kind, _TENSORS_FILE) if isinstance(spec, GraderSpec) else _TENSORS_FILE
+    )

@@ -13,11 +13,15 @@ from pydantic import (
     model_validator,
 )
 
-from fundus_models.imaging.preprocessing import Preprocessing
+from fundus_models.carried import CarriedFunction
+from fundus_models.imaging.own_preprocessing import OwnPreprocessing
+from fundus_models.imaging.preprocessing import OblongPreprocessing, Preprocessing
 from fundus_models.regions import MARKABLE
 from fundus_models.settings import Settings
 
+BUNDLE_FORMAT = 2
 ICDR_GRADES = ("no DR", "mild", "moderate", "severe", "proliferative")
+HeadKind = Literal["softmax", "binary", "multilabel", "regression", "ordinal", "cumulative", "conditional"]
 BAGNET_WINDOW, BAGNET_STRIDE = 33, 8  # the pixels that one cell sees, and those between two cells
 
 
@@ -43,21 +47,34 @@ class BagNetwork(Settings):
     blocks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (3, 4, 6, 3)
 
 
-class FactoryNetwork(Settings):
-    """The module that a user's own function returns. Loading it runs their code."""
+class TorchvisionNetwork(Settings):
+    kind: Literal["torchvision"] = "torchvision"
+    backbone: str
+    options: dict[str, JsonValue] = {}
+    """Passed to `torchvision.models.get_model`."""
+
+
+class FactoryNetwork(CarriedFunction):
+    """The module that a user's own function returns."""
 
     kind: Literal["factory"] = "factory"
-    file: str
-    function: str
-    sources: dict[str, str]
-    """The text of `file` and of every local file that it imports, by relative path."""
 
 
 GraderNetwork = Annotated[
-    TimmNetwork | BagNetwork | FactoryNetwork,
+    TimmNetwork | BagNetwork | TorchvisionNetwork | FactoryNetwork,
     Field(discriminator="kind"),
     BeforeValidator(lambda fields: {"kind": "timm"} | fields if isinstance(fields, dict) else fields),
 ]
+
+
+class SavedNetwork(Settings):
+    """A network that another library's file holds. The bundle keeps that file, and its library opens it."""
+
+    kind: Literal["transformers", "onnx", "exported", "torchscript"]
+    config: dict[str, JsonValue] = {}
+    """For transformers, its config.json."""
+    opaque: str | None = None
+    """For ONNX, why it does not convert to PyTorch. ONNX Runtime then runs it, with no gradients."""
 
 
 class EyeFusion(Settings):
@@ -70,8 +87,12 @@ class EyeFusion(Settings):
 class Head(Settings):
     """What a grader's outputs mean. Class 0 is the healthy one."""
 
-    kind: Literal["softmax", "binary", "multilabel", "regression", "ordinal"] = "softmax"
-    """`binary` is one logit. `regression` and `ordinal` are one number on the scale of the classes."""
+    kind: HeadKind = "softmax"
+    """`binary` is one logit. `regression` and `ordinal` are one number on the scale of the classes.
+
+    Logit k of `cumulative` (CORAL) says that the class is above k, and of `conditional` (CORN) that it is
+    above k given that it is at least k.
+    """
     classes: Annotated[tuple[str, ...], Field(min_length=2)] = ICDR_GRADES
     label: str = "grade"
     """The dataset label that the classes stand for. A multi-label head reads one label per class."""
@@ -88,12 +109,16 @@ class Head(Settings):
         if self.kind == "binary" and len(self.classes) != 2:
             raise ValueError("a binary head needs exactly two classes")
         cuts = self.cut_points
+        if cuts and self.kind in ("cumulative", "conditional"):
+            raise ValueError(f"a {self.kind} head has no cut points")
         if cuts and (len(cuts) != len(self.classes) - 1 or list(cuts) != sorted(cuts)):
             raise ValueError(f"{len(self.classes)} classes need {len(self.classes) - 1} rising cut points")
         return self
 
     @property
     def outputs(self) -> int:
+        if self.kind in ("cumulative", "conditional"):
+            return len(self.classes) - 1
         return len(self.classes) if self.kind in ("softmax", "multilabel") else 1
 
     def truth(self, grade: int | None, labels: Mapping[str, int]) -> int | tuple[int, ...] | None:
@@ -102,6 +127,30 @@ class Head(Settings):
             return tuple(labels[name] for name in self.classes) if set(self.classes) <= set(labels) else None
         value = grade if self.label == "grade" else labels.get(self.label)
         return int(value >= self.positive_from) if value is not None and len(self.classes) == 2 else value
+
+
+class ImportedHead(Head):
+    """A head whose network gives its outputs in a form of its own."""
+
+    key: str | None = None
+    """Which of several tensors, such as `logits` in a dict or `0` in a tuple."""
+    scale: Literal["logits", "probabilities"]
+    order: tuple[int, ...] | None = None
+    """For each class, the place of its output. With a binary head, it means that 1 is healthy."""
+
+
+class Fidelity(Settings):
+    """How an imported grader compared with its owner's predictions. It gave every photograph their grade."""
+
+    photographs: int
+    largest_difference: float | None
+    """Between outputs. None if only the grades could be compared."""
+
+    def __str__(self) -> str:
+        grades = f"it gives the same grade to all {self.photographs:,} photographs"
+        if self.largest_difference is None:
+            return f"{grades}, though its outputs were not compared"
+        return f"{grades}, and outputs within {self.largest_difference:.1g}"
 
 
 class UNet(Settings):
@@ -136,7 +185,7 @@ class SegmenterPart(Settings):
 
 
 class _Bundle(Settings):
-    format_version: int = 1
+    format_version: int = BUNDLE_FORMAT
     name: str
     training_photographs: tuple[str, ...] = ()
     """Fingerprints of every photograph used to fit or choose the model."""
@@ -156,10 +205,14 @@ class SegmenterSpec(_Bundle):
 
 class GraderSpec(_Bundle):
     kind: Literal["grader"] = "grader"
-    network: GraderNetwork
-    head: Head
-    preprocessing: Preprocessing
+    network: GraderNetwork | SavedNetwork
+    head: Head | ImportedHead
+    preprocessing: Preprocessing | OblongPreprocessing | OwnPreprocessing
     cam_layer: str | None = None
-    """The module whose output Grad-CAM weighs. By default the last one with a spatial grid."""
+    """The modules whose outputs Grad-CAM weighs, separated by commas. By default each branch's last grid."""
+    without_cam: str | None = None
+    without_gradients: str | None = None
+    """Why an imported network can have no class activation maps, or no gradients at its input."""
+    fidelity: Fidelity | None = None
     presegmenter: SegmenterSpec | None = None
     """The segmenter whose lesions are painted on each photograph before it is graded."""

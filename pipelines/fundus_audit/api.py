@@ -41,16 +41,21 @@ from fundus_audit.engine.model_lookup import (
 from fundus_audit.engine.models import Models
 from fundus_audit.engine.resources import Resources
 from fundus_audit.engine.stored_heatmaps import read_heatmaps
+from fundus_audit.import_model.fidelity import checked, first_photograph
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.grader import Grader
+from fundus_models.imaging.own_preprocessing import LivePreprocess, OwnPreprocessing, Preprocess
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.imaging.preprocessing import Preprocessing
-from fundus_models.importing import describe_head
+from fundus_models.importing.grader import import_grader
+from fundus_models.importing.hugging_face import with_own_labels
+from fundus_models.importing.inputs import built_in_preprocessing, own_preprocessing
+from fundus_models.importing.options import TOLERANCE, ImportOptions
 from fundus_models.networks.bagnet import BagNet
-from fundus_models.networks.folding import frozen_copy
+from fundus_models.networks.graders import unwrapped
 from fundus_models.networks.weights import dump_weights
-from fundus_models.specs import BagNetwork, GraderSpec, Head, TimmNetwork
+from fundus_models.specs import BagNetwork, TimmNetwork
 
 Picture = str | Path | np.ndarray | Image.Image
 
@@ -58,30 +63,44 @@ Picture = str | Path | np.ndarray | Image.Image
 class Audit:
     """A loaded model, ready to be run on any photographs.
 
-    `model` is a starter's name, a bundle folder, a models:/ URI, or an `nn.Module` that returns logits.
-    A module is copied and never changed. It needs `size`, and takes `mean`, `std`, `crop`, `head`, `classes`
-    and `layer` as `import-model` does. Other keywords are `explain`'s flags, such as `methods`.
+    `model` is a starter's name, a bundle folder, a models:/ URI, or an `nn.Module`, which is copied and never
+    changed. A module needs `preprocess`, a function from the whole photograph as uint8 RGB (h, w, 3) to its
+    (3, H, W) input, or else `size`. It takes `import-model`'s flags about its input and outputs as keywords.
+    Other keywords are `explain`'s flags, such as `methods`.
+
+    With `predictions`, a table of your own for photographs in the folder `data`, the model must reproduce it.
     """
 
     def __init__(
         self,
         model: nn.Module | str | Path = STARTER_GRADER,
         segmenter: str | Path | None = STARTER_SEGMENTER,
+        *,
+        preprocess: Preprocess | None = None,
+        predictions: pd.DataFrame | str | Path | None = None,
+        data: str | Path | None = None,
+        tolerance: float = TOLERANCE,
         **options: Any,
     ) -> None:
         here = Path.cwd() / "audit"
         grader: Grader | ModelBundle
         if isinstance(model, nn.Module):
-            grader = _wrap(model, options)
-            digest = hashlib.sha256(dump_weights(model) + grader.spec.model_dump_json().encode())
-            spec, described = grader.spec, describe_grader(grader.spec) | {"digest": digest.hexdigest()[:16]}
+            grader = _import(model, preprocess, data, options)
+            content = dump_weights(grader.network) + grader.spec.model_dump_json().encode()
+            spec, digest = grader.spec, hashlib.sha256(content).hexdigest()[:16]
+        elif preprocess:
+            raise InputError(f"{model} has its own preprocessing. Give `preprocess` only with an nn.Module.")
         else:
             grader = find_model(str(model), here)
-            spec, described = grader.grader, describe_model(grader)
+            spec, digest = grader.grader, grader.digest
         self.settings = AuditSettings(**options).suited_to([spec])
+        if predictions is not None:
+            loaded = grader if isinstance(grader, Grader) else Grader.load(grader)
+            spec = _check(loaded, predictions, data, tolerance).spec
+        self.fidelity = spec.fidelity
         bundles = [find_model(str(segmenter), here)] if segmenter and segmenter != "none" else []
         self._described = {
-            "models": {spec.name: described},
+            "models": {spec.name: {"digest": digest} | describe_grader(spec)},
             "segmenters": {bundle.segmenter.name: describe_model(bundle) for bundle in bundles},
         }
         self._quality = find_quality_filter(self.settings, here)
@@ -168,21 +187,37 @@ class AuditResult:
         return findings.as_text(self.summary)
 
 
-def _wrap(module: nn.Module, options: dict[str, Any]) -> Grader:
+def _import(
+    module: nn.Module, preprocess: Preprocess | None, data: str | Path | None, options: dict[str, Any]
+) -> Grader:
     """Takes the options that describe the module out of `options`."""
-    if "size" not in options:
-        raise InputError("Give `size`, the side in pixels of the images that the module was trained on.")
-    preprocessing = Preprocessing(**{k: options.pop(k) for k in Preprocessing.model_fields if k in options})
-    fields = {name: options.pop(name) for name in Head.model_fields if name in options}
-    network = frozen_copy(module).cpu()
-    spec = GraderSpec(
-        name=options.pop("name", type(module).__name__),
-        network=BagNetwork() if isinstance(module, BagNet) else TimmNetwork(backbone=type(module).__name__),
-        head=describe_head(network, preprocessing.size, options.pop("head", None), **fields),
-        preprocessing=preprocessing,
-        cam_layer=options.pop("layer", None),
+    module = unwrapped(module)
+    said = ImportOptions(
+        **{name: options.pop(name) for name in ImportOptions.model_fields if name in options}
     )
-    return Grader(spec, network)
+    preprocessing: Preprocessing | OwnPreprocessing
+    if preprocess is None:
+        preprocessing = built_in_preprocessing(said)
+    else:
+        title = getattr(preprocess, "__name__", type(preprocess).__name__)
+        source = LivePreprocess(title=f"the function {title}", function=preprocess)
+        preprocessing = own_preprocessing(source, said, first_photograph(Path(data)) if data else None)
+    kind = type(module).__name__
+    description = BagNetwork() if isinstance(module, BagNet) else TimmNetwork(backbone=kind)
+    name = options.pop("name", kind)
+    return import_grader(name, description, module, preprocessing, with_own_labels(said, module)).grader
+
+
+def _check(
+    grader: Grader, predictions: pd.DataFrame | str | Path, data: str | Path | None, tolerance: float
+) -> Grader:
+    if data is None:
+        raise InputError("`predictions` needs `data`, the folder of the photographs in your table.")
+    if not isinstance(predictions, pd.DataFrame):
+        return checked(grader, Path(predictions), Path(data), tolerance)
+    with tempfile.TemporaryDirectory() as folder:
+        predictions.to_csv(Path(folder, "predictions.csv"))
+        return checked(grader, Path(folder, "predictions.csv"), Path(data), tolerance)
 
 
 def _dataset(photographs: Picture | Sequence[Picture] | None, data: dict[str, Any], scratch: Path) -> Dataset:

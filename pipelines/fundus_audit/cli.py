@@ -24,7 +24,7 @@ COMMANDS = {
     "explain": "Audit graders: make heatmaps and score them against regions.",
     "score": "Score heatmaps that you made yourself.",
     "segment": "Predict and store masks for every photograph.",
-    "import-model": "Make a bundle of your own grader, from timm or from your code.",
+    "import-model": "Make a bundle of your own grader, with its own preprocessing.",
     "check-data": "Check photographs, labels and masks before spending compute on them.",
     "evaluate": "Measure graders or a segmenter against the labels.",
     "report": "Rebuild an audit's report.",

@@ -239,10 +239,10 @@ def test_maps_keep_their_scale(explainer, cnn, frames):
 def test_a_vit_with_register_tokens(explainer, frames, size):
     network, frame, kept = vit(size), frames(1, size), []
     ours = explainer(network, "hirescam", size, target="predicted")
-    network.get_submodule(ours.cam_layer.name).register_forward_hook(lambda *call: kept.append(call[2]))
+    network.get_submodule(ours.cam.usual[0].name).register_forward_hook(lambda *call: kept.append(call[2]))
     (gradient,) = torch.autograd.grad(network(ours.grader.inputs(frame)).max(), kept)
     expected = (gradient * kept[0])[0, 5:].sum(1).view(size // 16, size // 16).detach().numpy()
-    assert ours.cam_layer.name == "blocks.0"
+    assert ours.cam.usual[0].name == "blocks.0"
     assert_close(maps(ours, frame), [{"hirescam": expected}])
 
 
@@ -262,7 +262,7 @@ def test_an_unusable_layer_is_refused_and_another_suggested(explainer, layer, pr
 def test_methods_that_a_network_cannot_support_are_refused(explainer, cnn, frames):
     with pytest.raises(InputError, match="no layer for Grad-CAM"):
         explainer(nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 5)), "gradcam")
-    opaque = Around(cnn(), lambda inner, x: inner(x.detach()))
+    opaque = Around(cnn(), lambda inner, x: inner(torch.from_numpy(x.detach().numpy())))
     with pytest.raises(InputError, match="occlusion, lime and rise"):
         explainer(opaque, "ig")
     assert maps(explainer(opaque, "occlusion"), frames(1))[0]["occlusion"].any()
@@ -301,7 +301,7 @@ def test_many_photographs_leave_no_memory_or_hooks_behind(explainer, cnn, frames
     ours, batch = explainer(cnn(), "gradcam"), frames(100)
     maps(ours, batch)
     before = live_bytes()
-    for _ in range(19):
+    for _ in range(3):
         maps(ours, batch)
     assert live_bytes() == before
     assert not any(

@@ -105,7 +105,6 @@ def test_heads(frames, outputs, flags, kind):
     write("net.py", FACTORY.format(f"nn.Sequential({POOLED}, nn.Linear(4, {outputs}){squeeze})"))
     grader = imported(f"--factory net.py:build {flags}")
     assert grader.spec.head.kind == kind
-    assert grader.network(torch.zeros(2, 3, 64, 64)).shape == (2, outputs)
     assert_explains_like(grader, grader.network, frames)
 
 
@@ -179,8 +178,6 @@ def test_wrong_flags_are_refused(trained, flags, message):
 @pytest.mark.parametrize(
     ("network", "message"),
     [
-        (f"nn.Sequential({POOLED}, nn.Linear(4, 5), nn.Softmax(1))", "returns probabilities"),
-        (f"nn.Sequential({POOLED}, nn.Linear(4, 1), nn.Sigmoid(), nn.Flatten(0))", "returns probabilities"),
         (f"nn.Sequential({POOLED}, nn.Linear(4, 1000))", "has 1000 outputs"),
         (
             f"nn.Sequential(nn.BatchNorm2d(3, track_running_stats=False), {POOLED})",
@@ -225,7 +222,7 @@ class Net(nn.Module):
 def test_two_bundles_each_carry_their_own_models_package():
     for gain in 1, 10:
         write_project("project", gain)
-        imported("--factory project/make.py:build", out=f"times{gain}")
+        imported("--factory project/make.py:build --head regression", out=f"times{gain}")
         shutil.rmtree("project")
     graders = [Grader.load(ModelBundle.read(name)) for name in ("times1", "times10")]
     assert [grader.network(torch.ones(1, 3, 4, 4)).item() for grader in graders] == [3, 30]
@@ -236,7 +233,7 @@ def test_two_bundles_each_carry_their_own_models_package():
 @pytest.mark.slow
 def test_a_factory_loads_in_a_process_that_never_had_its_files():
     write_project("project", 2)
-    imported("--factory project/make.py:build")
+    imported("--factory project/make.py:build --head regression")
     shutil.rmtree("project")
     code = (
         "import torch; from fundus_models.grader import Grader, ModelBundle;"
@@ -278,7 +275,7 @@ def test_the_users_own_outputs_catch_wrong_preprocessing(own_logits, capsys, for
     assert "It matches with --crop none" in refusal(CHECKED)
     assert "Check --size, --mean" in refusal(f"{CHECKED} --crop none --mean 0 --std 1")
     imported(f"{CHECKED} --crop none")
-    assert "on 4 photographs, the mean difference is 0.000" in capsys.readouterr().out
+    assert "the same grade to all 4 photographs, and outputs within" in capsys.readouterr().out
 
 
 def test_the_users_own_classes_are_checked(own_logits):

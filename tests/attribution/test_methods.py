@@ -57,7 +57,7 @@ def test_gradient_methods_match_captum(explainer, frames, as_trained, caplog, na
     frame = frames(1, 64)
     (found,) = ours.explain(frame, ["a"])
     inputs, baseline = ours.grader.inputs(frame), ours.grader.inputs(blurred(frame[0])[None])
-    score, layer = any_dr(network), network.get_submodule(ours.cam_layer.name)
+    score, layer = any_dr(network), network.get_submodule(ours.cam.usual[0].name)
 
     assert "untuned" not in caplog.text
     assert error(found.prediction.outputs, network(inputs)[0]) < 1e-4
@@ -103,7 +103,7 @@ def test_occlusion_matches_captum(explainer, cnn, frames, size):
     network, frame = cnn(), frames(1, size)
     ours = explainer(network, "occlusion", size, occlusion_cells=7)
     heatmap = one_map(ours, frame)
-    cell = int(heatmap.stride)
+    cell = int(heatmap.extent.right) // len(heatmap.values)
     inputs, fill = ours.grader.inputs(frame), ours.grader.inputs(blurred(frame[0])[None])
     theirs = attr.Occlusion(any_dr(network)).attribute(inputs, (3, 2 * cell, 2 * cell), (3, cell, cell), fill)
     assert error(heatmap.values.repeat(cell, 0).repeat(cell, 1)[:size, :size], theirs[0, 0]) < 1e-2
@@ -152,7 +152,7 @@ def test_the_square_that_the_model_reads_ranks_first(explainer, method, fill):
         explainer(Square(), method, 64, "regression", fill=fill, ig_baseline=fill, **counts), planted()
     )
     peak = np.unravel_index(heatmap.values.argmax(), heatmap.values.shape)
-    y, x = heatmap.offset + heatmap.stride * np.array(peak)
+    y, x = (np.array(peak) + 0.5) * heatmap.extent.right / len(heatmap.values)
     assert 8 <= y <= 16 and 40 <= x <= 48
     assert heatmap.target == "disease"
 

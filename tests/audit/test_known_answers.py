@@ -163,7 +163,7 @@ def test_the_starters_run_without_ray_or_mlflow(tmp_path):
         import sys
         sys.modules.update(ray=None, mlflow=None)
         from fundus_audit import Audit
-        from fundus_models.networks.randomised import EXAMPLE_PHOTOGRAPH
+        from fundus_models.imaging.photograph import EXAMPLE_PHOTOGRAPH
         result = Audit("starter-bagnet", methods="evidence").run(EXAMPLE_PHOTOGRAPH)
         print(result.scores.set_index("region").attribution_share_chance.to_json())
     """

@@ -18,8 +18,8 @@ import pytest
 pytestmark = pytest.mark.slow
 
 
-def finish(job):
-    output = job.communicate(timeout=900)[0]
+def finish(job, seconds=900):
+    output = job.communicate(timeout=seconds)[0]
     assert job.returncode == 0, output
     return output
 
@@ -43,7 +43,7 @@ def test_a_killed_actor_loses_nothing(launch, wait_for, audit_flags, same_as_unb
     job = launch("fundus-audit", *audit_flags, "--out", tmp_path / "out")
     wait_for((tmp_path / "out/parts/000004").exists)
     wait_for(lambda: own_worker(job, "MapWorker")).kill()
-    assert "Workers" not in finish(job)  # The pool went on without being started again.
+    assert "keep dying" not in finish(job)  # The pool went on at its full size.
     same_as_unbroken(tmp_path / "out")
 
 
@@ -89,6 +89,57 @@ def test_two_gpu_nodes_both_work_and_one_may_die(launch, audit_flags, same_as_un
     )
     assert "nodes 2" in output and "2 workers of 1 GPU" in output and "killed a node" in output
     same_as_unbroken(tmp_path / "out")
+
+
+def test_a_node_that_dies_in_mid_batch_is_not_waited_for(launch, tmp_path):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    code = f"""
+        import threading, time
+        from pathlib import Path
+        import fundus_audit.engine.cluster
+        import ray
+        from ray.cluster_utils import Cluster
+        from fundus_audit.engine.cluster.streaming import ClusterWorkers
+        from fundus_audit.engine.stages import Stages
+        from fundus_audit.engine.resources import WorkerPlan
+
+        cluster = Cluster(True, head_node_args=dict(num_cpus=2, num_gpus=1, include_dashboard=False))
+        second = cluster.add_node(num_cpus=1, num_gpus=1)
+        ray.init(cluster.address)
+        doomed, busy, flowing = second.node_id, Path("{tmp_path}/busy"), Path("{tmp_path}/flowing")
+
+        def infer(batch, calls=[]):
+            calls.append(batch)
+            if ray.get_runtime_context().get_node_id() == doomed and len(calls) == 3:
+                busy.touch()
+                time.sleep(600)
+            time.sleep(0 if busy.exists() else 1)
+            while 23 in batch and not flowing.exists():  # As in a long job, the other GPU never falls idle.
+                time.sleep(0.05)
+            return [(item, bytes(2**20)) for item in batch]  # so large that it is lost with its node
+
+        def score(_, output):
+            time.sleep(0 if busy.exists() else 4)
+            return -output[0]
+
+        def kill():
+            while not busy.exists():
+                time.sleep(0.05)
+            cluster.remove_node(second, allow_graceful=False)
+
+        threading.Thread(target=kill, daemon=True).start()
+        stages = Stages(lambda item: (item, None), lambda device: infer, score)
+        found = {{}}
+        for item, result in ClusterWorkers(WorkerPlan(2, 1, 1)).stream(range(24), stages):
+            found[item] = result
+            if len(found) == 16:
+                flowing.touch()
+        assert busy.exists() and found == {{item: -item for item in range(24)}}, found
+        ray.shutdown()
+        cluster.shutdown()
+    """
+    environment = {"HOME": str(tmp_path), "RAY_AUTH_MODE": "disabled"}
+    finish(launch(sys.executable, "-c", textwrap.dedent(code), env=environment), seconds=120)
 
 
 def test_a_full_disk_stops_the_job_and_a_rerun_finishes_it(launch, audit_flags, same_as_unbroken, tmp_path):

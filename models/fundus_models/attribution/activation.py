@@ -1,9 +1,8 @@
 """The dilated-ResNet paper's activation map: the CAM layer's mean over its channels, for no one class."""
 
-from fundus_models.attribution.batch import Batch
+from fundus_models.attribution.batch import Batch, summed
 from fundus_models.attribution.heatmap import Heatmap
-from fundus_models.attribution.methods import CAM_LAYER
 
 
 def explain(batch: Batch) -> list[Heatmap]:
-    return batch.heatmaps(batch.activations[CAM_LAYER].mean(1))
+    return batch.heatmaps(summed([values.mean(1) for values, _ in batch.grids]))

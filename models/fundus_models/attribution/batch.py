@@ -3,20 +3,30 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from math import isfinite
+from functools import cached_property, partial
+from math import isfinite, prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from fundus_models.attribution.heatmap import Heatmap
 from fundus_models.attribution.methods import AttributionSettings, Baseline
 from fundus_models.attribution.passes import Passes
 from fundus_models.exchange import Effort
 from fundus_models.grader import Grader
+from fundus_models.imaging.geometry import Box
 from fundus_models.imaging.inpainting import blurred
 from fundus_models.networks.heads import class_score, disease_score, predicted_class
 from fundus_models.specs import BAGNET_STRIDE, BAGNET_WINDOW
+
+
+class Grid(NamedTuple):
+    """A CAM layer's output for one view, and the target's gradient there: upright (n, channels, h, w)."""
+
+    values: torch.Tensor
+    gradient: torch.Tensor
 
 
 @dataclass
@@ -26,23 +36,37 @@ class Batch:
     passes: Passes
     image_ids: Sequence[str]
     frames: np.ndarray
-    """uint8 (n, size, size, 3)."""
+    """(n, h, w, channels), as in `GraderInput.frame`."""
     inputs: torch.Tensor
-    """The frames on the network's scale, float32 (n, 3, size, size)."""
+    """The frames on the network's scale, float32 (n, channels, h, w)."""
     outputs: torch.Tensor
     """float32 (n, outputs)."""
-    activations: dict[str, torch.Tensor]
-    """The output of each `Method.layer`. That of `CAM_LAYER` is (n, channels, side, side)."""
-    cam_gradient: torch.Tensor
-    """The target's gradient at the CAM layer, in the shape of its activations. Empty if not needed."""
+    grids: Sequence[Grid] = ()
+    evidence: torch.Tensor = torch.empty(0)
+    """A BagNet's class maps. These and the `grids` are there only if a method needs them."""
     effort: Effort = Effort()
 
     def __len__(self) -> int:
         return len(self.frames)
 
     @property
-    def size(self) -> int:
-        return self.frames.shape[1]
+    def shape(self) -> tuple[int, int]:
+        return self.frames.shape[1], self.frames.shape[2]
+
+    @cached_property
+    def levels(self) -> torch.Tensor:
+        """(2, channels): black and white on the network's scale."""
+        preprocessing = self.grader.spec.preprocessing
+        return self.inputs.new_tensor([preprocessing.black, preprocessing.white])
+
+    def picture(self, photograph: int) -> np.ndarray:
+        """A frame as uint8 (h, w, 3), whatever scale its preprocessing gave it."""
+        frame = self.frames[photograph]
+        if frame.dtype == np.uint8:
+            return frame
+        black, white = self.levels.cpu().numpy()
+        shares = ((frame - black) / np.maximum(white - black, 1e-12)).clip(0, 1)
+        return np.broadcast_to(255 * shares, (*self.shape, 3)).round().astype(np.uint8)
 
     @property
     def classes(self) -> torch.Tensor:
@@ -62,15 +86,18 @@ class Batch:
 
     def baselines(self, kind: Baseline) -> torch.Tensor:
         """Like `inputs`, for black frames or for the frames with their detail blurred away."""
-        frames = np.zeros_like(self.frames) if kind == "black" else np.stack(list(map(blurred, self.frames)))
-        return self.grader.inputs(frames)
+        if kind == "blurred":
+            return self.grader.inputs(np.stack(list(map(blurred, self.frames))))
+        if self.frames.dtype == np.uint8:
+            return self.grader.inputs(np.zeros_like(self.frames))
+        return torch.zeros_like(self.inputs) + self.levels[0, :, None, None]
 
     def gradients(
         self, sample: Callable[[int, int], torch.Tensor], count: int
     ) -> Iterator[tuple[int, int, torch.Tensor]]:
-        """The photograph, the number and the target's gradient (3, size, size) of `count` samples of each.
+        """The photograph, the number and the target's gradient (channels, h, w) of `count` samples of each.
 
-        `sample(photograph, number)` is float32 (3, size, size). A batch may span photographs.
+        `sample(photograph, number)` is float32 (channels, h, w). A batch may span photographs.
         """
 
         def work(rows: range) -> Iterator[tuple[int, int, torch.Tensor]]:
@@ -89,7 +116,7 @@ class Batch:
     ) -> Iterator[tuple[range, torch.Tensor, torch.Tensor]]:
         """Batches of rows, their masks, and the change (m,) that each makes to one photograph's target.
 
-        `masks(rows)` is float32 (m, size, size): 1 keeps a pixel, and 0 puts `fill` (3, size, size) there.
+        `masks(rows)` is float32 (m, h, w): 1 keeps a pixel, and 0 puts `fill` (channels, h, w) there.
         """
         own = slice(photograph, photograph + 1)
         unchanged = self.score(self.passes.forward(self.inputs[own].clone()), own)
@@ -105,24 +132,37 @@ class Batch:
         return self.passes.batches.run(work, count)
 
     def heatmaps(
-        self,
-        values: torch.Tensor,
-        stride: float | None = None,
-        offset: float | None = None,
-        gaps: Sequence[float] | None = None,
+        self, values: torch.Tensor, extent: Box | None = None, gaps: Sequence[float] | None = None
     ) -> list[Heatmap]:
-        """`values` (n, side, side) as maps whose cells by default tile the frame. Undefined maps are zero."""
-        bag_side = (self.size - BAGNET_WINDOW) // BAGNET_STRIDE + 1
-        if stride is None and self.grader.spec.network.kind == "bagnet" and values.shape[1] == bag_side:
-            stride, offset = BAGNET_STRIDE, BAGNET_WINDOW / 2
-        stride = stride or self.size / values.shape[1]
-        offset = stride / 2 if offset is None else offset
+        """`values` (n, rows, columns) as maps that by default span the frame. Undefined maps are zero."""
+        extent = extent or self._extent(*values.shape[1:])
         names = self.grader.spec.head.classes
         disease = self.settings.target == "disease"
         targets = ["disease" if disease else f"predicted: {names[k]}" for k in self.classes.tolist()]
         return [
-            Heatmap(plane, target, offset, stride, gaps[row] if gaps and isfinite(gaps[row]) else None)
+            Heatmap(plane, target, extent, gaps[row] if gaps and isfinite(gaps[row]) else None)
             if np.isfinite(plane).all()
-            else Heatmap(np.zeros_like(plane), target, offset, stride)
+            else Heatmap(np.zeros_like(plane), target, extent)
             for row, (plane, target) in enumerate(zip(values.float().cpu().numpy(), targets, strict=True))
         ]
+
+    def _extent(self, rows: int, columns: int) -> Box:
+        height, width = self.shape
+        if (
+            self.grader.spec.network.kind == "bagnet"
+            and rows == (height - BAGNET_WINDOW) // BAGNET_STRIDE + 1
+        ):
+            edge = (BAGNET_WINDOW - BAGNET_STRIDE) / 2
+            return Box(edge, edge, edge + columns * BAGNET_STRIDE, edge + rows * BAGNET_STRIDE)
+        return Box(0, 0, width, height)
+
+
+def summed(planes: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Maps (n, h, w) of several branches, on the finest one's grid. Each keeps its total."""
+    finest = max((plane.shape[1:] for plane in planes), key=prod)
+    enlarged = [
+        functional.interpolate(plane[:, None], finest, mode="bilinear")[:, 0]
+        * (plane[0].numel() / prod(finest))
+        for plane in planes
+    ]
+    return torch.stack(enlarged).sum(0)

@@ -6,4 +6,4 @@ from fundus_models.networks.heads import evidence_map
 
 
 def explain(batch: Batch) -> list[Heatmap]:
-    return batch.heatmaps(evidence_map(batch.activations["evidence"], batch.score))
+    return batch.heatmaps(evidence_map(batch.evidence, batch.score))

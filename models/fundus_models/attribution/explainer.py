@@ -3,25 +3,33 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 
 import numpy as np
 import torch
-from torch import nn
 
 from fundus_models.attribution import ig
-from fundus_models.attribution.batch import Batch
+from fundus_models.attribution.batch import Batch, Grid
+from fundus_models.attribution.cam_layers import CamLayers, capturing
 from fundus_models.attribution.heatmap import Heatmap
-from fundus_models.attribution.layers import WITHOUT_GRADIENTS, CamLayer, TracedNetwork
-from fundus_models.attribution.methods import CAM_LAYER, METHODS, AttributionSettings, method_names
+from fundus_models.attribution.methods import (
+    CAM_LAYER,
+    METHODS,
+    WITHOUT_GRADIENTS,
+    AttributionSettings,
+    method_names,
+)
 from fundus_models.attribution.passes import Passes
 from fundus_models.errors import InputError
 from fundus_models.exchange import Effort, Explanation, Precision
 from fundus_models.grader import Grader
 from fundus_models.networks import heads
+from fundus_models.networks.adapter import Adapter
+from fundus_models.networks.bagnet import BagNet
 from fundus_models.networks.folding import folded, frozen_copy
+from fundus_models.networks.inputs import noise_inputs
 from fundus_models.networks.precision import faster_precisions
+from fundus_models.specs import ImportedHead
 
 
 class Explainer:
@@ -29,37 +37,39 @@ class Explainer:
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def __init__(self, grader: Grader, settings: AttributionSettings) -> None:
+    def __init__(
+        self, grader: Grader, settings: AttributionSettings, like: "Explainer | None" = None
+    ) -> None:
+        """The CAM layers are those of `like`, if given, whose network differs only in its weights."""
         self.grader, self.settings = grader, settings
-        probe = _noise(grader)
+        probe = noise_inputs(grader.spec.preprocessing, 2, grader.device)
         methods = [METHODS[name] for name in settings.methods]
-        self._layers = {method.layer: method.layer for method in methods if method.layer}
+        layers = {method.layer for method in methods if method.layer}
         to_pixels = any(method.input_gradients for method in methods)
-        gradients = to_pixels or CAM_LAYER in self._layers
-
-        network = frozen_copy(grader.network)
-        if missing := set(self._layers) - {CAM_LAYER} - dict(network.named_modules()).keys():
-            needing = [name for name in settings.methods if METHODS[name].layer in missing]
-            raise InputError(f"{grader.spec.name} has no `{min(missing)}` layer. Leave out {needing[0]}.")
-        self.cam_layer = None
-        if gradients:
-            traced = TracedNetwork(network, probe)
-            if CAM_LAYER in self._layers:
-                self.cam_layer = traced.cam_layer(grader.spec.cam_layer)
-                self._layers[CAM_LAYER] = self.cam_layer.name
-            if to_pixels and not traced.differentiable:
-                raise InputError(f"No gradient reaches {grader.spec.name}'s input. {WITHOUT_GRADIENTS}")
-            del traced  # its graph holds a whole pass's activations
+        adapter = adapted(grader, probe)
+        if "evidence" in layers and not isinstance(adapter.network, BagNet):
+            raise InputError(f"{grader.spec.name} has no `evidence` layer. Leave out evidence.")
+        if to_pixels and adapter.without_gradients:
+            raise InputError(
+                f"{grader.spec.name} gives no gradients: {adapter.without_gradients}. {WITHOUT_GRADIENTS}"
+            )
+        self.cam: CamLayers | None = like.cam if like else None
+        kept = layers - {CAM_LAYER}
+        if CAM_LAYER in layers:
+            self.cam = self.cam or CamLayers(adapter, grader.spec, grader.device)
+            kept |= {layer.name for layer in self.cam.usual}
+        self._adapter = adapter
         if settings.tuned:
-            network = folded(network, probe, gradients, keep=self._layers.values())
-        self.passes = Passes(network, probe)
+            keep = [f"network.{name}" for name in kept]
+            self._adapter = folded(adapter, probe[:1], to_pixels or CAM_LAYER in layers, keep)
+        self.passes = Passes(self._adapter, probe)
         # Predictions never take a precision that one run chose, so every job gives the same outputs.
         self._usual: Precision = "tf32" if settings.tuned else "float32"
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def outputs(self, frames: np.ndarray) -> torch.Tensor:
-        """Raw float32 (n, outputs) on the grader's device, for uint8 (n, size, size, 3) frames."""
+        """Raw float32 (n, outputs) on the grader's device, for frames (n, h, w, channels)."""
 
         def work(rows: range) -> torch.Tensor:
             return self.passes.forward(self.grader.inputs(frames[rows.start : rows.stop]))
@@ -76,7 +86,7 @@ class Explainer:
         methods: Sequence[str] | None = None,
         effort: Effort = Effort(),
     ) -> list[Explanation]:
-        """One explanation per uint8 (size, size, 3) frame, by all of the settings' methods or by some."""
+        """One explanation per frame (h, w, channels), by all of the settings' methods or by some."""
         names = self.settings.methods if methods is None else method_names(methods)
         if extra := [name for name in names if name not in self.settings.methods]:
             raise InputError(f"This explainer was not built for {extra[0]}. Add it to the settings' methods.")
@@ -97,7 +107,9 @@ class Explainer:
             ]
 
         with self.passes.computing_in(self._usual):
-            return self.passes.batches.run_photographs(work, len(frames))
+            reads_grids = any(METHODS[name].layer == CAM_LAYER for name in names)
+            apart = self.cam and reads_grids and len(frames) > 1 and not self.cam.follow_the_batch
+            return self.passes.batches.run_photographs(work, len(frames), apart=bool(apart))
 
     def _integrate(self, batch: Batch) -> tuple[list[Heatmap], dict[Precision, np.ndarray]]:
         def integrate_in(precision: Precision) -> tuple[list[Heatmap], np.ndarray]:
@@ -119,40 +131,33 @@ class Explainer:
 
     def predict(self, frames: np.ndarray, image_ids: Sequence[str], methods: Sequence[str] = ()) -> Batch:
         """The one forward pass that the prediction and every method that reads a layer share."""
-        layers = {layer for method in methods if (layer := METHODS[method].layer)}
-        activations: dict[str, torch.Tensor] = {}
-
-        def capture(layer: str, module: nn.Module, arguments: tuple, output: torch.Tensor) -> torch.Tensor:
-            # Nothing before the CAM layer needs a gradient, so the graph holds the head alone.
-            activations[layer] = output.requires_grad_() if layer == CAM_LAYER else output.detach()
-            return output.clone()  # the next operation may work in place
-
-        inputs = self.grader.inputs(frames)
-        with ExitStack() as hooks, torch.enable_grad():
-            for layer in sorted(layers):
-                module = self.passes.network.get_submodule(self._layers[layer])
-                hooks.enter_context(module.register_forward_hook(partial(capture, layer)))
+        wanted = {METHODS[method].layer for method in methods}
+        layers = self.cam.for_shape(frames.shape[1:3]) if self.cam and CAM_LAYER in wanted else []
+        inputs, network = self.grader.inputs(frames), self._adapter.network
+        with ExitStack() as hooks, torch.set_grad_enabled(bool(layers)):
+            evidence = hooks.enter_context(
+                capturing(network, [("evidence", 0)] if "evidence" in wanted else [])
+            )
+            features = hooks.enter_context(capturing(network, [(each.name, each.number) for each in layers]))
             outputs = self.passes.forward(inputs.clone())
             batch = Batch(
-                self.grader, self.settings, self.passes, image_ids, frames, inputs, outputs.detach(),
-                activations, cam_gradient=torch.empty(0),
-            )  # fmt: skip
-            if not self.cam_layer or CAM_LAYER not in layers:
-                return batch
-            (gradient,) = torch.autograd.grad(batch.score(outputs).sum(), activations[CAM_LAYER])
-        activations[CAM_LAYER] = self.cam_layer.grid(activations[CAM_LAYER].detach())
-        return replace(batch, cam_gradient=self.cam_layer.grid(gradient))
+                self.grader, self.settings, self.passes, image_ids, frames, inputs, outputs.detach()
+            )
+            gradients = torch.autograd.grad(batch.score(outputs).sum(), features) if layers else ()
+        batch.grids = [
+            Grid(*pair)
+            for layer, values, gradient in zip(layers, features, gradients, strict=True)
+            for pair in zip(layer.grids(values.detach()), layer.grids(gradient), strict=True)
+        ]
+        return replace(batch, evidence=evidence[0].detach()) if evidence else batch
 
 
-@torch.enable_grad()
-def find_cam_layer(grader: Grader) -> CamLayer:
-    """The layer that an explainer would use, or the `InputError` that it would raise."""
-    return TracedNetwork(frozen_copy(grader.network), _noise(grader)).cam_layer(grader.spec.cam_layer)
-
-
-def _noise(grader: Grader) -> torch.Tensor:
-    size = grader.spec.preprocessing.size
-    return grader.inputs(np.random.default_rng(0).integers(256, size=(1, size, size, 3), dtype=np.uint8))
+def adapted(grader: Grader, probe: torch.Tensor) -> Adapter:
+    key = grader.spec.head.key if isinstance(grader.spec.head, ImportedHead) else None
+    try:
+        return Adapter(frozen_copy(grader.network), key).adapt(probe)
+    except RuntimeError as error:
+        raise InputError(f"The network fails on an input of shape {tuple(probe.shape)}: {error}") from error
 
 
 def _method(name: str) -> Callable[[Batch], list[Heatmap]]:

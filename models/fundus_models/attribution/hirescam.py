@@ -3,10 +3,9 @@
 y is the target and A the CAM layer's output. Negative cells are evidence against the target.
 """
 
-from fundus_models.attribution.batch import Batch
+from fundus_models.attribution.batch import Batch, summed
 from fundus_models.attribution.heatmap import Heatmap
-from fundus_models.attribution.methods import CAM_LAYER
 
 
 def explain(batch: Batch) -> list[Heatmap]:
-    return batch.heatmaps((batch.cam_gradient * batch.activations[CAM_LAYER]).sum(1))
+    return batch.heatmaps(summed([(gradient * values).sum(1) for values, gradient in batch.grids]))

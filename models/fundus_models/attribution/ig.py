@@ -16,7 +16,7 @@ def explain(batch: Batch) -> list[Heatmap]:
 
 
 def integrate(batch: Batch) -> tuple[list[Heatmap], torch.Tensor]:
-    """The maps and, with `effort.keep_steps`, each step's own map as (n, steps, size, size)."""
+    """The maps and, with `effort.keep_steps`, each step's own map as (n, steps, h, w)."""
     sampling, (positions, full_weights) = batch.effort.sampling, gauss_legendre(batch.settings.full_steps)
     taken, weights = np.arange(len(positions))[None], full_weights[None]
     if sampling:

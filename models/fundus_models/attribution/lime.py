@@ -23,11 +23,14 @@ def explain(batch: Batch) -> list[Heatmap]:
 
 
 def superpixels(frame: np.ndarray, count: int) -> np.ndarray:
-    """int64 (size, size) labels from 0, for a uint8 (size, size, 3) frame."""
-    side = min(len(frame), SLIC_SIZE)
-    labels = slic(cv2.resize(frame, (side, side), interpolation=cv2.INTER_AREA), count, start_label=0)
-    nearest = ((np.arange(len(frame)) + 0.5) * side / len(frame)).astype(int)
-    return labels[np.ix_(nearest, nearest)]
+    """int64 (h, w) labels from 0, for a uint8 (h, w, 3) frame."""
+    small = [min(side, SLIC_SIZE) for side in frame.shape[:2]]
+    labels = slic(cv2.resize(frame, small[::-1], interpolation=cv2.INTER_AREA), count, start_label=0)
+    nearest = [
+        ((np.arange(side) + 0.5) * few / side).astype(int)
+        for side, few in zip(frame.shape, small, strict=False)
+    ]
+    return labels[np.ix_(*nearest)]
 
 
 def draws(seed: int, samples: range, count: int) -> torch.Tensor:
@@ -37,7 +40,7 @@ def draws(seed: int, samples: range, count: int) -> torch.Tensor:
 
 
 def _one(batch: Batch, photograph: int, fill: torch.Tensor) -> torch.Tensor:
-    labels = torch.from_numpy(superpixels(batch.frames[photograph], batch.settings.lime_superpixels))
+    labels = torch.from_numpy(superpixels(batch.picture(photograph), batch.settings.lime_superpixels))
     count, seed = int(labels.max()) + 1, batch.seed(photograph)
     if count == 1:
         return torch.zeros(labels.shape)

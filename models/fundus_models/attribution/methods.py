@@ -50,8 +50,8 @@ class AttributionSettings(Settings):
         return self.ig_steps or FULL_STEPS
 
     def methods_for(self, grader: GraderSpec) -> tuple[str, ...]:
-        """Among several models, only the BagNets are asked for their evidence."""
-        return tuple(name for name in self.methods if name != "evidence" or grader.network.kind == "bagnet")
+        """Among several models, each is asked for the maps that it can give."""
+        return tuple(name for name in self.methods if not METHODS[name].obstacle(grader))
 
     @field_validator("methods", mode="before")
     @classmethod
@@ -74,8 +74,17 @@ class Method(NamedTuple):
     input_gradients: bool = False
     """Whether it takes gradients all the way back to the pixels."""
 
+    def obstacle(self, grader: GraderSpec) -> str | None:
+        """Why the method cannot explain this grader, if that is known before it is loaded."""
+        if self.layer == CAM_LAYER:
+            return grader.without_cam
+        if self.layer:
+            return None if grader.network.kind == "bagnet" else "only a BagNet has an evidence map"
+        return grader.without_gradients if self.input_gradients else None
+
 
 CAM_LAYER = "<cam>"
+WITHOUT_GRADIENTS = "Choose from occlusion, lime and rise, which need no gradient."
 
 METHODS = {
     "gradcam": Method("Grad-CAM", 0.10, False, lambda s: 0, CAM_LAYER),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import isqrt
 
 import torch
 from torch import nn
@@ -15,11 +16,11 @@ _HALF = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 class Passes:
-    """`probe` is one input for `network`."""
+    """`network` is an `Adapter`, and `probe` holds inputs of the usual shape."""
 
     def __init__(self, network: nn.Module, probe: torch.Tensor) -> None:
         self.network, self.device = network, probe.device
-        self.batches = Batches(probe.shape[-1], probe.device)
+        self.batches = Batches(isqrt(probe[0, 0].numel()), probe.device)
         self._half: torch.dtype | None = None
 
     @contextmanager
@@ -34,7 +35,7 @@ class Passes:
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """The raw outputs, float32 (n, outputs). The network may overwrite `inputs`."""
         with torch.autocast(self.device.type, self._half, enabled=self._half is not None):
-            return self.network(inputs).float().reshape(len(inputs), -1)
+            return self.network(inputs)
 
     @torch.enable_grad()
     def gradient(self, inputs: torch.Tensor, score: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:

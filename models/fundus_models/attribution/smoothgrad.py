@@ -20,9 +20,10 @@ def explain(batch: Batch) -> list[Heatmap]:
 
 
 def noisy(batch: Batch, photograph: int, sample: int) -> torch.Tensor:
-    """One noisy copy, (3, size, size) on the network's scale."""
+    """One noisy copy, (channels, h, w) on the network's scale."""
     inputs = batch.inputs[photograph]
     generator = torch.Generator(inputs.device).manual_seed(batch.seed(photograph, sample))
-    noise = torch.randn(batch.size, batch.size, 3, generator=generator, device=inputs.device)
-    spread = batch.settings.smoothgrad_noise / inputs.new_tensor(batch.grader.spec.preprocessing.std)
+    noise = torch.randn(batch.frames.shape[1:], generator=generator, device=inputs.device)
+    black, white = batch.levels
+    spread = batch.settings.smoothgrad_noise * (white - black)
     return noise.mul_(spread).permute(2, 0, 1).add_(inputs)

@@ -43,6 +43,8 @@ class Geometry:
     circle: Circle
     crop: Box
     size: tuple[int, int]
+    window: Box | None = None
+    """If only this box of the source counts as retina, because a network sees no more."""
 
     @classmethod
     def square(cls, source_size: tuple[int, int], circle: Circle, size: int, crop: Crop = "retina") -> Self:
@@ -143,7 +145,10 @@ class Geometry:
 
     def _shown(self, inset: float = 0.0) -> tuple[int, int, int, int]:
         """The whole frame pixels (left, top, right, bottom) that lie on the photograph."""
-        corners = self.from_source(np.array([(inset, inset), np.subtract(self.source_size, inset)]))
+        edges = np.array([(inset, inset), np.subtract(self.source_size, inset)])
+        if self.window:
+            edges = edges.clip(self.window[:2], self.window[2:])
+        corners = self.from_source(edges)
         left, top = np.ceil(corners[0] - 1e-6).clip(0, self.size).astype(int).tolist()
         right, bottom = np.floor(corners[1] + 1e-6).clip(0, self.size).astype(int).tolist()
         return left, top, right, bottom

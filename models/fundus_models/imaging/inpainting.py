@@ -29,7 +29,8 @@ def _spread(weighted: np.ndarray) -> np.ndarray:
 
 
 def blurred(frame: np.ndarray) -> np.ndarray:
-    """A uint8 (size, size, 3) frame under a Gaussian, computed at low resolution for speed."""
-    side = min(len(frame), 128)
+    """A (h, w, channels) frame under a Gaussian, computed at low resolution for speed."""
+    side = min(*frame.shape[:2], 128)
     small = cv2.resize(frame, (side, side), interpolation=cv2.INTER_AREA)
-    return cv2.resize(cv2.GaussianBlur(small, (0, 0), side * BLUR_SIGMA), frame.shape[1::-1])
+    smooth = cv2.GaussianBlur(small, (0, 0), side * BLUR_SIGMA)
+    return cv2.resize(smooth, frame.shape[1::-1]).reshape(frame.shape)

@@ -1,8 +1,10 @@
 """A decoded photograph with its retina found."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib.resources import files
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -11,6 +13,7 @@ from fundus_models.imaging.geometry import Circle, Crop, Geometry
 from fundus_models.imaging.retina import fit_outline
 
 STANDARD_DETAIL = 1152  # pixels across the retina
+EXAMPLE_PHOTOGRAPH = str(files("skimage") / "data" / "retina.jpg")  # a healthy eye
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,28 @@ class PhotographFile:
             self._decoded[size] = load_photograph(self.path, size)
         return self._decoded[size]
 
+    @cached_property
+    def full_size(self) -> Photograph:
+        usual = self.decoded_for()
+        if usual.pixels.shape[1::-1] == usual.source_size:
+            return usual
+        return replace(usual, pixels=decode(self.path)[0])
+
 
 @dataclass
 class EditedPhotograph:
     """Stands in for a `PhotographFile`, with the one copy that every network gets."""
 
     photograph: Photograph
+    original: Photograph
 
     def decoded_for(self, size: int = 0) -> Photograph:
         return self.photograph
+
+    @cached_property
+    def full_size(self) -> Photograph:
+        """Enlarged to the original's size, because a user's preprocessing may count in pixels."""
+        size = self.original.source_size
+        scale = size[0] / self.photograph.source_size[0]
+        circle = Circle(*(scale * length for length in self.photograph.circle))
+        return Photograph(cv2.resize(self.photograph.pixels, size), size, circle)

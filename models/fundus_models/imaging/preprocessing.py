@@ -8,12 +8,14 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from fundus_models.imaging.geometry import Crop, Geometry
-from fundus_models.imaging.photograph import Photograph
+from fundus_models.imaging.photograph import EXAMPLE_PHOTOGRAPH, Photograph, PhotographFile
 from fundus_models.settings import Settings
+
+Side = Annotated[int, Field(ge=32, le=8192)]
 
 
 class Preprocessing(Settings):
-    size: Annotated[int, Field(ge=32, le=8192)]
+    size: Side
     """The side of the square frame, in pixels."""
     crop: Crop = "retina"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
@@ -24,8 +26,22 @@ class Preprocessing(Settings):
     flatten: bool = False
     """Show each pixel relative to its surroundings, which removes a camera's colour and lighting."""
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The frame's height and width."""
+        return self.size, self.size
+
+    @property
+    def black(self) -> tuple[float, ...]:
+        """Each channel's lowest value on the network's scale."""
+        return tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True))
+
+    @property
+    def white(self) -> tuple[float, ...]:
+        return tuple((1 - mean) / std for mean, std in zip(self.mean, self.std, strict=True))
+
     def geometry(self, photograph: Photograph) -> Geometry:
-        return photograph.geometry(self.size, self.crop)
+        return replace(photograph.geometry(self.size, self.crop), size=self.shape[::-1])
 
     def enhance(self, frame: np.ndarray, geometry: Geometry) -> np.ndarray:
         """Apply the contrast steps to a uint8 (size, size, 3) frame."""
@@ -41,6 +57,21 @@ class Preprocessing(Settings):
             geometry = self.geometry(photograph)
             photograph.frames[self] = self.enhance(geometry.image(photograph.picture), geometry)
         return photograph.frames[self]
+
+    def example_frame(self) -> np.ndarray:
+        """That of a real, healthy eye."""
+        return self.frame(PhotographFile(EXAMPLE_PHOTOGRAPH).decoded_for(self.size))
+
+
+class OblongPreprocessing(Preprocessing):
+    """For an imported grader: the crop is squeezed to a frame whose longer side is `size`."""
+
+    height: Side
+    width: Side
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
 
 
 def flatten_lighting(frame: np.ndarray, geometry: Geometry, green_only: bool = False) -> np.ndarray:

@@ -38,9 +38,11 @@ class Batches:
                 start = rows.stop
                 yield result
 
-    def run_photographs(self, work: Callable[[range], list[Result]], count: int) -> list[Result]:
+    def run_photographs(
+        self, work: Callable[[range], list[Result]], count: int, apart: bool = False
+    ) -> list[Result]:
         """As `run`, where each row is another photograph and `work` gives a result for each."""
-        batches = self.run(work, count, most=None if self.mixes_photographs else 1)
+        batches = self.run(work, count, most=None if self.mixes_photographs and not apart else 1)
         return [result for batch in batches for result in batch]
 
 

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from timm.layers import BatchNormAct2d, Conv2dSame
@@ -19,11 +19,13 @@ from fundus_models.networks.tracing import Call, input_gradient, recording, rela
 OUTPUT_TOLERANCE = 2e-4
 GRADIENT_TOLERANCE = 2e-2  # rounding moves a few ReLUs across zero, and each changes the gradient by a step
 
+Network = TypeVar("Network", bound=nn.Module)
+
 log = logging.getLogger(__name__)
 
 
 @torch.inference_mode(False)
-def frozen_copy(network: nn.Module) -> nn.Module:
+def frozen_copy(network: Network) -> Network:
     """A float32 copy in evaluation mode, whose weights take no gradient."""
     try:
         copied = copy.deepcopy(network).float().eval()
@@ -36,8 +38,8 @@ def frozen_copy(network: nn.Module) -> nn.Module:
 
 @torch.inference_mode(False)
 def folded(
-    network: nn.Module, probe: torch.Tensor, gradients: bool = False, keep: Collection[str] = ()
-) -> nn.Module:
+    network: Network, probe: torch.Tensor, gradients: bool = False, keep: Collection[str] = ()
+) -> Network:
     """A frozen copy of `network`, which returns a tensor or a sequence of them. `network` is not changed.
 
     The copy is folded if that leaves its output on `probe` the same, and with `gradients` that output's
@@ -55,7 +57,7 @@ def folded(
         reason = "folding its batch norms would change its results"
     except Exception as error:  # a foreign network can fail in any way on layers that it did not expect
         reason = str(error)
-    log.warning("Running the network untuned: %s", reason)
+    log.info("Running the network untuned: %s", reason)
     return frozen_copy(network)
 
 

@@ -1,9 +1,32 @@
-"""From uint8 frames to the tensor that a network takes."""
+"""From frames to the tensor that a network takes."""
 
 import numpy as np
 import torch
 
+from fundus_models.imaging.own_preprocessing import OwnPreprocessing
 from fundus_models.imaging.preprocessing import Preprocessing
+
+
+def network_inputs(
+    frames: np.ndarray, preprocessing: Preprocessing | OwnPreprocessing, device: torch.device
+) -> torch.Tensor:
+    """A grader's frames (n, h, w, channels) as float32 (n, channels, h, w), stored channels-last."""
+    if isinstance(preprocessing, OwnPreprocessing):
+        return torch.tensor(frames, device=device).permute(0, 3, 1, 2)
+    return normalise(as_images(frames, device), preprocessing)
+
+
+def noise_inputs(
+    preprocessing: Preprocessing | OwnPreprocessing,
+    count: int,
+    device: torch.device,
+    shape: tuple[int, ...] | None = None,
+) -> torch.Tensor:
+    """Like `network_inputs`, for frames of noise that is the same every time."""
+    black, white = torch.tensor([preprocessing.black, preprocessing.white])
+    size = (count, *(shape or preprocessing.shape), len(black))
+    noise = torch.lerp(black, white, torch.rand(size, generator=torch.Generator().manual_seed(0)))
+    return noise.to(device).permute(0, 3, 1, 2)
 
 
 def as_images(frames: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -1,13 +1,9 @@
 """The same network with what it learned destroyed (Adebayo et al. 2018)."""
 
-from importlib.resources import files
-
 import torch
 from torch import nn
 
 from fundus_models.networks.folding import frozen_copy
-
-EXAMPLE_PHOTOGRAPH = str(files("skimage") / "data" / "retina.jpg")  # a healthy eye
 
 
 @torch.no_grad()
@@ -24,5 +20,5 @@ def randomised(network: nn.Module, inputs: torch.Tensor, seed: int) -> nn.Module
     for norm in copy.modules():
         if isinstance(norm, nn.BatchNorm2d):
             norm.train().momentum = 1
-    copy(torch.cat([inputs, inputs.flip(2, 3)]))
+    copy(torch.cat([inputs, inputs.flip(2, 3)]).contiguous())
     return copy.eval()

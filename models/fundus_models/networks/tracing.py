@@ -35,7 +35,7 @@ def recording(network: nn.Module) -> Iterator[list[Call]]:
     makers = WeakIdKeyDictionary()
 
     def maker(tensor: object) -> Call | None:
-        if not isinstance(tensor, torch.Tensor):
+        if not isinstance(tensor, torch.Tensor) or tensor.is_inference():
             return None
         call, version = makers.get(tensor, (None, None))
         return call if version == tensor._version else None
@@ -49,7 +49,8 @@ def recording(network: nn.Module) -> Iterator[list[Call]]:
             call.shape = tuple(output.shape)
             call.edge = get_gradient_edge(output) if output.requires_grad else None
             call.origin = maker(output) or call
-            makers[output] = (call.origin, output._version)
+            if not output.is_inference():  # Such a tensor keeps no count of its changes.
+                makers[output] = (call.origin, output._version)
 
     with ExitStack() as hooks:
         for name, module in network.named_modules():
@@ -59,10 +60,13 @@ def recording(network: nn.Module) -> Iterator[list[Call]]:
         yield calls
 
 
-def input_gradient(outputs: torch.Tensor, inputs: torch.Tensor | GradientEdge) -> torch.Tensor:
-    """The gradient of a fixed uneven mixture of the outputs. Their plain sum can be constant."""
-    mixture = torch.arange(1, outputs.numel() + 1, device=outputs.device).sin().view(outputs.shape)
-    return torch.autograd.grad(outputs, [inputs], mixture.to(outputs.dtype), retain_graph=True)[0]  # type: ignore[arg-type]
+def uneven_weights(outputs: torch.Tensor) -> torch.Tensor:
+    """For a mixture of the outputs whose gradient shows what they read. Their plain sum can be constant."""
+    return torch.arange(1, outputs.numel() + 1).sin().view(outputs.shape).to(outputs)
+
+
+def input_gradient(outputs: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
+    return torch.autograd.grad(outputs, inputs, uneven_weights(outputs), retain_graph=True)[0]
 
 
 def relative_error(values: torch.Tensor, reference: torch.Tensor) -> float:

@@ -14,6 +14,7 @@ import numpy as np
 from fundus_audit.audit.analyses import controls, curves
 from fundus_audit.audit.edits import EditList
 from fundus_audit.audit.options import AuditSettings
+from fundus_audit.audit.scorers import Scorers
 from fundus_audit.audit.shortcuts import tables
 from fundus_audit.audit.shortcuts.copies import Copies, MaskedPhotograph, detail_for
 from fundus_audit.datasets.record import ImageRecord
@@ -25,12 +26,12 @@ from fundus_audit.engine.tables import IMAGES, Rows, Table
 from fundus_audit.measures.coverage import Region
 from fundus_audit.measures.displacement import photograph_random
 from fundus_audit.measures.names import top_share
-from fundus_audit.measures.scorer import Scorer
 from fundus_models.errors import UnusablePhotograph
 from fundus_models.exchange import GraderInput, grader_input
 from fundus_models.imaging.geometry import Geometry
 from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.imaging.placed import PlacedMap
+from fundus_models.imaging.placement import Placement
 from fundus_models.regions import CAMERA_TESTS
 from fundus_models.specs import GraderSpec
 
@@ -61,8 +62,8 @@ class ForScoring(NamedTuple):
     regions: Mapping[Region, np.ndarray]
     controls: list[tuple[str, str | None, str | None, PlacedMap]]
     """Each control's name, model, method and map."""
-    curves: dict[str, tuple[Geometry, curves.Plan]]
-    """By model, with its frame."""
+    frames: dict[str, Placement]
+    curves: dict[str, curves.Plan]
     trials: dict[str, list[tables.Trial]]
 
 
@@ -74,7 +75,7 @@ class Checking:
     def prepare(self, assignment: CheckAssignment, file: PhotographFile) -> tuple[Request, ForScoring]:
         photograph, record = file.decoded_for(), assignment.record
         geometry, regions = photograph.geometry(self.settings.score_size), _regions(assignment.masks)
-        aside, graders = ForScoring(geometry, regions, [], {}, {}), {}
+        aside, graders = ForScoring(geometry, regions, [], {}, {}, {}), {}
         if assignment.maps:
             for control, placed in controls.model_free_controls(photograph, geometry).items():
                 aside.controls.append((control, None, None, placed))
@@ -82,8 +83,12 @@ class Checking:
             aside.controls.extend(("other_patient", model, *each) for each in by_method.items())
 
         by_detail: dict[int, dict[str, GraderSpec]] = defaultdict(dict)
+        seen: dict[str, GraderInput] = {}
         for model, spec in self.specs.graders.items():
-            by_detail[detail_for(spec)][model] = spec
+            seen[model] = grader_input(spec.preprocessing, spec.presegmenter, file, locate=True)
+            by_detail[detail_for(spec, seen[model])][model] = spec
+            if placement := seen[model].placement:
+                aside.frames[model] = placement
         inputs: dict[str, list[GraderInput]] = {}
         for detail, alike in by_detail.items():
             copies = Copies(MaskedPhotograph(record, file, regions), alike, detail, self.settings.seed)
@@ -92,12 +97,14 @@ class Checking:
             aside.trials.update(dict.fromkeys(alike, copies.trials))
 
         for model, spec in self.specs.graders.items():
-            seen, edits = grader_input(spec.preprocessing, spec.presegmenter, file), EditList()
-            if maps := assignment.maps.get(model, {}):
+            edits, maps = EditList(), assignment.maps.get(model, {}) if model in aside.frames else {}
+            if maps:
                 random = photograph_random(self.settings.seed, record.image_id, 2)
-                aside.curves[model] = seen.geometry, curves.plan(seen, maps, edits, random)
+                aside.curves[model] = curves.plan(seen[model], maps, edits, random)
+            # ONNX Runtime's weights cannot be reached, so they cannot be shuffled.
+            methods = () if getattr(spec.network, "opaque", None) else tuple(maps)
             graders[model] = GraderRequest(
-                seen, tuple(maps), randomised=bool(maps), edits=edits, copies=inputs[model]
+                seen[model], methods, randomised=bool(methods), edits=edits, copies=inputs[model]
             )
         return Request(record.image_id, graders), aside
 
@@ -121,18 +128,19 @@ class Checking:
                     [trial.row(self.specs.graders[model].head, answer.copies[model])],
                     model=model,
                 )
-        for model, (frame, steps) in aside.curves.items():
+        for model, steps in aside.curves.items():
             disease, predicted_class = answer.edit_scores[model]
             if not np.isfinite(disease[EditList.UNCHANGED]):
                 continue
             target = disease if self.settings.target == "disease" else predicted_class
             rows.add(curves.TABLE, curves.rows(steps, target), model=model)
             for method, heatmap in answer.explanations[model].heatmaps.items():
-                aside.controls.append(("random_weights", model, method, heatmap.placed(frame)))
+                aside.controls.append(("random_weights", model, method, heatmap.placed(aside.frames[model])))
         if not aside.controls:
             return
-        scorer = Scorer(aside.geometry, aside.regions, photograph_random(self.settings.seed, rows.image_id))
+        scorers = Scorers(aside.geometry, aside.regions, self.settings.seed, rows.image_id)
         for control, owner, by, placed in aside.controls:
+            scorer = scorers.within(aside.frames.get(owner or ""))
             scores = scorer.score(scorer.rank(placed, top_share(by or "")))
             rows.add(controls.TABLE, scores, control=control, model=owner, method=by)
 

@@ -1,6 +1,6 @@
 """An audit's first trip through the stages: predict, make masks and heatmaps, and score the maps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,22 +17,23 @@ from fundus_audit.audit.analyses import (
 )
 from fundus_audit.audit.imported import ImportedMaps
 from fundus_audit.audit.masking import KnownMasks, Masking, add_masks
+from fundus_audit.audit.scorers import Scorers
 from fundus_audit.engine.assignment import Assignment
 from fundus_audit.engine.predictions import PREDICTIONS, prediction_row
 from fundus_audit.engine.requests import Answer, GraderRequest, Request
 from fundus_audit.engine.stored_heatmaps import HEATMAPS, heatmap_row
 from fundus_audit.engine.stored_masks import MASKS
 from fundus_audit.engine.tables import BYTES, Rows, Table
-from fundus_audit.measures.displacement import photograph_random
 from fundus_audit.measures.lesions import Lesions
 from fundus_audit.measures.names import IMPORTED, top_share
 from fundus_audit.measures.scorer import Scorer
 from fundus_models.attribution.methods import METHODS
 from fundus_models.attribution.quadrature import Sampling
 from fundus_models.exchange import Effort, grader_input
-from fundus_models.imaging.geometry import Geometry
+from fundus_models.imaging.locating import NOT_PLACED
 from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.imaging.placed import PlacedMap
+from fundus_models.imaging.placement import Placement
 
 PREVIEWS = Table("previews", 32, jpeg=BYTES)
 TABLES = (
@@ -44,8 +45,10 @@ _COARSE = 32 * 32  # cells; at 4 kB each, such maps can be kept for every photog
 
 class ForScoring(NamedTuple):
     assignment: Assignment
-    frames: Mapping[str, Geometry]
-    """Each model's own."""
+    frames: Mapping[str, Placement]
+    """Each model's own, where it is known."""
+    without_maps: Collection[str]
+    """The models whose frames could not be placed on this photograph."""
     properties: Mapping[str, float | None]
     masks: KnownMasks | None = None
     """None if the photograph gets no map."""
@@ -63,17 +66,19 @@ class Explaining:
     """Those to try on trial photographs."""
 
     def prepare(self, assignment: Assignment, file: PhotographFile) -> tuple[Request, ForScoring]:
-        photograph, settings, graders = file.decoded_for(), self.masking.settings, {}
+        photograph, settings = file.decoded_for(), self.masking.settings
+        graders, without_maps = {}, []
         for model, spec in self.masking.specs.graders.items():
             methods = [m for m in settings.methods_for(spec) if assignment.sampled or not METHODS[m].costly]
             effort = self.efforts.get(model, Effort())
             if assignment.kept and not effort.keep_steps:
                 effort = Effort()
-            graders[model] = GraderRequest(
-                grader_input(spec.preprocessing, spec.presegmenter, file), tuple(methods), effort
-            )
-        frames = {model: each.input.geometry for model, each in graders.items()}
-        aside = ForScoring(assignment, frames, confounding.row(file))
+            seen = grader_input(spec.preprocessing, spec.presegmenter, file, locate=bool(methods))
+            if methods and not seen.placement:
+                without_maps.append(model)
+            graders[model] = GraderRequest(seen, tuple(methods) if seen.placement else (), effort)
+        frames = {model: each.input.placement for model, each in graders.items() if each.input.placement}
+        aside = ForScoring(assignment, frames, without_maps, confounding.row(file))
         if self.imported:
             aside = aside._replace(imported=self.imported.read(assignment.heatmap_file, photograph))
         elif not any(each.methods for each in graders.values()):
@@ -92,25 +97,28 @@ class Explaining:
             return
         geometry, predicted = aside.masks.geometry, self.masking.predicted(aside.masks, answer)
         regions = self.masking.regions(aside.masks, predicted)
-        scorer = Scorer(geometry, regions, photograph_random(self.masking.settings.seed, rows.image_id))
-        lesions: dict[str, Lesions] = {
-            region.source: Lesions(scorer, scorer.footprints[region])
-            for region, plane in regions.items()
-            if region.name == "lesions" and plane is not None
-        }
-        ranked = {key: scorer.rank(placed, top_share(key[1])) for key, (placed, _, _) in maps.items()}
+        scorers = Scorers(geometry, regions, self.masking.settings.seed, rows.image_id)
+        ranked = {key: scorers.whole.rank(placed, top_share(key[1])) for key, (placed, _, _) in maps.items()}
+        lesions: dict[Scorer, dict[str, Lesions]] = {}
         for (model, method), (placed, target, gap) in maps.items():
-            key = {"model": model, "method": method}
-            rows.add(attribution.TABLE, scorer.score(ranked[model, method]), **key, completeness_gap=gap)
-            for source, blobs in lesions.items():
-                sizes = lesion_sizes.rows(blobs, ranked[model, method])
-                rows.add(lesion_sizes.TABLE, sizes, **key, mask_source=source)
+            key, scorer = {"model": model, "method": method}, scorers.within(aside.frames.get(model))
+            own = ranked[model, method] if scorer is scorers.whole else scorer.rank(placed, top_share(method))
+            rows.add(attribution.TABLE, scorer.score(own), **key, completeness_gap=gap)
+            if scorer not in lesions:
+                lesions[scorer] = {
+                    region.source: Lesions(scorer, scorer.footprints[region])
+                    for region, plane in regions.items()
+                    if region.name == "lesions" and plane is not None
+                }
+            for source, blobs in lesions[scorer].items():
+                rows.add(lesion_sizes.TABLE, lesion_sizes.rows(blobs, own), **key, mask_source=source)
             if aside.assignment.kept or placed.values.size <= _COARSE:
                 rows.add(HEATMAPS, [heatmap_row(placed)], **key, target=target)
             if method == "evidence":
-                boxes.add_rows(rows, model, placed.values, aside.frames[model], scorer, lesions)
-        rows.add(clinical.TABLE, clinical.rows(aside.masks.expert, predicted, scorer.retina, ranked))
-        rows.add(agreement.TABLE, agreement.rows(scorer, ranked))
+                frame = aside.frames[model].geometry
+                boxes.add_rows(rows, model, placed.values, frame, scorer, lesions[scorer])
+        rows.add(clinical.TABLE, clinical.rows(aside.masks.expert, predicted, scorers.whole.retina, ranked))
+        rows.add(agreement.TABLE, agreement.rows(scorers.whole, ranked))
         marked = {
             region: PlacedMap(plane, geometry.crop) for region, plane in regions.items() if plane is not None
         }
@@ -132,9 +140,9 @@ class Explaining:
         maps = {}
         for model, spec in self.masking.specs.graders.items():
             prediction, heatmaps, _ = answer.explanations[model]
-            rows.add(
-                PREDICTIONS, [prediction_row(spec.head, prediction, aside.assignment.record)], model=model
-            )
+            row = prediction_row(spec.head, prediction, aside.assignment.record)
+            reason = NOT_PLACED if model in aside.without_maps else None
+            rows.add(PREDICTIONS, [row], model=model, without_maps=reason)
             for method, heatmap in heatmaps.items():
                 maps[model, method] = (
                     heatmap.placed(aside.frames[model]),

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from fundus_audit.engine.quality import QualitySettings
-from fundus_models.attribution.methods import AttributionSettings
+from fundus_models.attribution.methods import METHODS, AttributionSettings
 from fundus_models.errors import InputError
 from fundus_models.specs import GraderSpec
 
@@ -65,14 +65,20 @@ class AuditSettings(ScoringSettings, AttributionSettings):
         return sizes
 
     def suited_to(self, graders: Iterable[GraderSpec]) -> Self:
-        """A BagNet's evidence is free, so it joins the default methods."""
-        bagnet = any(spec.network.kind == "bagnet" for spec in graders)
-        if "evidence" in self.methods and not bagnet:
-            raise InputError("Only a BagNet has an evidence map. Take `evidence` out of --methods.")
-        if (
-            bagnet
-            and self.methods == AttributionSettings().methods
-            and "methods" not in self.model_fields_set
-        ):
-            return self.model_copy(update={"methods": ("evidence", *self.methods)})
-        return self
+        """The default methods follow the models. One that was asked for must suit at least one of them."""
+        specs = list(graders)
+        possible = {name for name, method in METHODS.items() if not all(map(method.obstacle, specs))}
+        if "methods" in self.model_fields_set or self.methods != AttributionSettings().methods:
+            for name in self.methods:
+                if name not in possible:
+                    method = METHODS[name]
+                    raise InputError(
+                        f"{specs[0].name} cannot have {method.title}: {method.obstacle(specs[0])}. "
+                        f"Choose --methods from {', '.join(each for each in METHODS if each in possible)}."
+                    )
+            return self
+        # A BagNet's evidence is free, and occlusion needs no gradients.
+        methods = [name for name in ("evidence", *self.methods) if name in possible]
+        if not all(map(self.methods_for, specs)):
+            methods.append("occlusion")
+        return self.model_copy(update={"methods": tuple(methods)})

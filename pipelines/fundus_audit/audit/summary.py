@@ -1,5 +1,6 @@
 """Reduce an audit's tables to summary.json."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, TypedDict
@@ -37,6 +38,8 @@ class Summary(TypedDict):
     photographs: dict[str, int]
     failed_checks: list[str]
     """The reason for each sampled photograph that was scored, but could not be checked."""
+    without_maps: dict[str, dict[str, int]]
+    """By model and reason, the photographs that were graded but have no heatmaps."""
     notes: list[str]
     in_training: dict[str, int | None]
     verdicts: dict[str, str]
@@ -76,7 +79,7 @@ def read_summary(run: RunFolder) -> Summary:
             stored["untested"][model] = [test for test in TESTS if all(row["region"] != test for row in own)]
         added = ("tests", "explained", "model_differences", "subgroups", "confounders")
         stored = {name: [] for name in (*added, "convergence", "failed_checks")} | stored
-    return stored
+    return {"without_maps": {}} | stored
 
 
 def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence[str]) -> Summary:
@@ -104,6 +107,7 @@ def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence
     return Summary(
         photographs={"ok": len(tables.images), "failed": len(reasons) - filtered, "filtered": filtered},
         failed_checks=list(run.table("checked").reason.dropna()),
+        without_maps=_without_maps(run),
         notes=list(notes),
         in_training=dict(overlap),
         verdicts={
@@ -131,6 +135,13 @@ def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence
         settings=settings,
         versions={name: version(name) for name in ("fundus-audit", "torch", "timm", "numpy", "pillow")},
     )
+
+
+def _without_maps(run: RunFolder) -> dict[str, dict[str, int]]:
+    if run.record["format_version"] == 1:
+        return {}
+    rows = run.table("predictions", columns=["model", "without_maps"]).dropna()
+    return {str(model): dict(Counter(own.without_maps)) for model, own in rows.groupby("model")}
 
 
 def headline_metrics(summary: Summary) -> dict[str, float | None]:

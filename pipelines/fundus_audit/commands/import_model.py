@@ -1,160 +1,137 @@
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from fundus_models.bundle import ModelBundle
+from fundus_models.bundle import WEIGHTS_FILES
 from fundus_models.errors import InputError
 from fundus_models.imaging.geometry import Crop
-from fundus_models.imaging.preprocessing import Preprocessing
-from fundus_models.specs import FactoryNetwork, GraderSpec
+from fundus_models.importing.options import TOLERANCE, ImportOptions
+from fundus_models.specs import HeadKind
 
 
 def import_model(
     *,
-    size: int,
     out: Path,
     timm: str | None = None,
+    torchvision: str | None = None,
+    hf: str | None = None,
+    onnx: Path | None = None,
+    exported: Path | None = None,
     factory: str | None = None,
     weights: Path | None = None,
     weights_prefix: str | None = None,
     timm_options: str = "{}",
+    torchvision_options: str = "{}",
+    preprocess: str | None = None,
+    size: str | None = None,
     mean: str | None = None,
     std: str | None = None,
-    crop: Crop = "retina",
+    crop: Crop | None = None,
     layer: str | None = None,
-    head: Literal["softmax", "binary", "multilabel", "regression", "ordinal"] | None = None,
+    head: HeadKind | None = None,
     classes: str | None = None,
-    positive_from: int = 1,
+    healthy: str | None = None,
+    class_order: str | None = None,
+    positive_from: int | None = None,
     cut_points: str | None = None,
+    output_key: str | None = None,
+    output_scale: Literal["logits", "probabilities"] | None = None,
     predictions: Path | None = None,
     data: Path | None = None,
-    tolerance: float = 0.05,
+    tolerance: float = TOLERANCE,
 ) -> None:
     """Make a bundle of your own grader, for `explain --model`.
 
     Parameters
     ----------
-    size
-        The side of the square image that the network takes, in pixels.
     out
         The bundle's folder.
     timm
         The network's name in timm.
+    torchvision
+        The network's name in torchvision.
+    hf
+        The folder or hub name of a Hugging Face transformers classifier, with its image processor and labels.
+    onnx
+        An ONNX file.
+    exported
+        A file from torch.export.save, or TorchScript.
     factory
         FILE.py:FUNCTION, which takes no arguments and returns the network. Its code goes into the bundle.
     weights
-        A safetensors or PyTorch checkpoint.
+        A safetensors or PyTorch checkpoint, for --timm, --torchvision or --factory.
     weights_prefix
-        Load only the tensors whose names start with this, as in state_dict.model.
+        Where the file holds several sets of weights, the start of the names to load, as in state_dict.ema.
     timm_options
         Arguments to timm.create_model, as JSON.
+    torchvision_options
+        Arguments to torchvision.models.get_model, as JSON.
+    preprocess
+        FILE.py:FUNCTION, from the whole photograph as uint8 RGB (h, w, 3) to the network's (3, H, W) input.
+        Or the word timm, for that model's own data configuration.
+    size
+        Without --preprocess: the input's side in pixels, or H,W.
     mean
         R,G,B. The network sees (pixel / 255 - mean) / std. By default ImageNet's.
     std
         R,G,B. By default ImageNet's.
     crop
-        The square around the retina, or the whole photograph squeezed square.
+        The square around the retina, which is the default, or none to squeeze the whole photograph.
     layer
-        The module for Grad-CAM. By default the last grid of features.
+        The modules for Grad-CAM, separated by commas. By default each branch's last grid of features.
     head
-        What the outputs mean. By default softmax for several, and regression for one.
+        What the outputs mean. Two or five outputs are by default a softmax.
     classes
-        Their names, separated by commas, with the healthy one first.
+        Their names in the network's order, separated by commas.
+    healthy
+        The healthy class, if its name does not say so.
+    class_order
+        The classes from the healthy one to the most severe, if their names do not give that order.
     positive_from
         With two classes, the lowest positive grade: 1 for any DR, 2 for referable DR.
     cut_points
         Where a single output passes from one class to the next, separated by commas.
+    output_key
+        Which entry of a returned dict or tuple holds the grades.
+    output_scale
+        Whether the outputs are logits or probabilities, if the network does not show it.
     predictions
         A table of your own predictions, which the imported model must reproduce.
     data
-        The folder of the photographs in that table.
+        The folder of the photographs in that table. Its first one is also used to try --preprocess.
     tolerance
-        The largest mean difference from those predictions that passes.
+        The largest difference from those predictions that passes, as a share of how much they vary.
     """
-    if (timm is None) == (factory is None):
-        raise InputError("Give either --timm NAME or --factory FILE.py:FUNCTION.")
-    if timm and not weights:
-        raise InputError("--timm needs --weights, the checkpoint of your trained model.")
-    if (predictions is None) != (data is None):
-        raise InputError("--predictions and --data go together: your table, and the photographs in it.")
-    if out.is_file() or ((out / "weights.safetensors").exists() and not (out / "bundle.json").exists()):
+    given = locals()
+    options = ImportOptions(**{name: given[name] for name in ImportOptions.model_fields})
+    formats = ("timm", "torchvision", "hf", "onnx", "exported", "factory")
+    if len(chosen := [name for name in formats if given[name] is not None]) != 1:
+        raise InputError(
+            f"Give the network with exactly one of {', '.join(f'--{name}' for name in formats)}."
+        )
+    if (timm or torchvision) and not weights:
+        raise InputError(f"--{chosen[0]} needs --weights, the checkpoint of your trained model.")
+    if (hf or onnx or exported) and weights:
+        raise InputError(f"The model of --{chosen[0]} has its own weights. Leave out --weights.")
+    if preprocess == "timm" and not timm:
+        raise InputError("--preprocess timm needs --timm. Give your own function as FILE.py:FUNCTION.")
+    if predictions and not data:
+        raise InputError("--predictions needs --data, the folder of the photographs in your table.")
+    holds_weights = any((out / name).exists() for name in WEIGHTS_FILES)
+    if out.is_file() or (holds_weights and not (out / "bundle.json").exists()):
         raise InputError(
             f"Writing a bundle to {out} would overwrite a file that is not one. Choose another --out."
         )
-    scaling = {name: _colour(name, text) for name, text in {"mean": mean, "std": std}.items() if text}
-    preprocessing = Preprocessing.model_validate({"size": size, "crop": crop, **scaling})
+    arguments = _arguments("timm", timm_options) | _arguments("torchvision", torchvision_options)
+
+    from fundus_audit.import_model.job import ModelFiles, write_bundle
+
+    files = ModelFiles(chosen[0], str(given[chosen[0]]), weights, weights_prefix, arguments, preprocess)
+    print(*write_bundle(files, options, predictions, data, tolerance, out), f"Model: {out}", sep="\n")
+
+
+def _arguments(library: str, text: str) -> dict[str, Any]:
     try:
-        options = dict(json.loads(timm_options))
+        return dict(json.loads(text))
     except (TypeError, ValueError) as error:
-        raise InputError('--timm-options must be JSON, such as {"global_pool": "avg"}.') from error
-
-    from fundus_audit.evaluate.own_predictions import check_predictions
-    from fundus_models.attribution.explainer import find_cam_layer
-    from fundus_models.grader import Grader
-    from fundus_models.importing import describe_head, from_factory, from_timm
-
-    description, network = (
-        from_timm(timm, weights, size, options, weights_prefix)
-        if timm and weights
-        else from_factory(factory or "", weights, weights_prefix)
-    )
-    meaning = describe_head(
-        network,
-        size,
-        head,
-        classes=_items(classes),
-        positive_from=positive_from,
-        cut_points=_items(cut_points),
-    )
-    spec = GraderSpec(
-        name=out.resolve().name,
-        network=description,
-        head=meaning,
-        preprocessing=preprocessing,
-        cam_layer=layer,
-    )
-    grader = Grader(spec, network)
-    lines = [f"Head: {meaning.kind}, over {', '.join(meaning.classes)}."]
-    if not head and meaning.kind == "regression":
-        lines[0] += " If its one output is a logit, add --head binary."
-    lines.append(f"Input: {size} px, crop {crop}, mean {preprocessing.mean}, std {preprocessing.std}.")
-    try:
-        cam = find_cam_layer(grader)
-        lines.append(f"Grad-CAM layer: {cam.name}, {cam.side} x {cam.side} cells.")
-    except InputError as error:
-        if layer:
-            raise
-        lines.append(str(error))
-    if isinstance(description, FactoryNetwork):
-        lines.append(
-            f"The bundle holds this code, and runs it when loaded: {', '.join(description.sources)}."
-        )
-    if predictions and data:
-        lines.append(check_predictions(grader, predictions, data, tolerance))
-    else:
-        lines.append("Not checked against your own predictions: add --predictions and --data to do so.")
-    _write(grader.bundle(), out)
-    print(*lines, f"Model: {out}", sep="\n")
-
-
-def _write(bundle: ModelBundle, out: Path) -> None:
-    try:
-        bundle.write(out)
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from error
-
-
-def _items(text: str | None) -> list[str] | None:
-    return [item.strip() for item in text.strip("[]() ").split(",") if item.strip()] if text else None
-
-
-def _colour(name: str, text: str) -> list[float]:
-    try:
-        values = [float(item) for item in _items(text) or ()]
-    except ValueError:
-        values = []
-    if len(values) not in (1, 3):
-        raise InputError(f"--{name} must be three numbers, as in 0.485,0.456,0.406, not {text!r}.")
-    if not all(abs(value) <= 2 for value in values):
-        raise InputError(f"--{name} is for pixels that run from 0 to 1. Divide {text} by 255.")
-    return values * 3 if len(values) == 1 else values
+        raise InputError(f'--{library}-options must be JSON, such as {{"drop_rate": 0.1}}.') from error

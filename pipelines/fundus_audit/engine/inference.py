@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -12,9 +13,8 @@ from fundus_models.attribution.methods import AttributionSettings
 from fundus_models.bundle import ModelBundle
 from fundus_models.exchange import Edit, GraderInput, Prediction
 from fundus_models.grader import Grader, painted_frames
-from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.networks import heads
-from fundus_models.networks.randomised import EXAMPLE_PHOTOGRAPH, randomised
+from fundus_models.networks.randomised import randomised
 from fundus_models.segmenter import Segmenter
 
 
@@ -49,8 +49,9 @@ class Networks:
         alike = defaultdict(list)
         for request, answer in zip(requests, answers, strict=True):
             for model, asked in request.graders.items():
-                alike[model, asked.methods, asked.effort, asked.randomised].append((request, answer))
-        for (model, methods, effort, shuffled), group in alike.items():
+                wanted = model, asked.methods, asked.effort, asked.randomised, asked.input.frame.shape
+                alike[wanted].append((request, answer))
+        for (model, methods, effort, shuffled, _), group in alike.items():
             explainer = self._with_shuffled_weights(model) if shuffled else self.explainers[model]
             inputs = [request.graders[model].input for request, _ in group]
             painted = painted_frames(inputs, explainer.grader.presegmenter)
@@ -65,10 +66,10 @@ class Networks:
 
     def _grade(self, model: str, copies: Sequence[GraderInput]) -> list[Prediction]:
         explainer, predictions = self.explainers[model], []
-        step = explainer.passes.batches.size
-        for start in range(0, len(copies), step):
-            frames = painted_frames(copies[start : start + step], explainer.grader.presegmenter)
-            predictions += heads.predictions(explainer.grader.spec.head, explainer.outputs(frames))
+        for _, alike in groupby(copies, key=lambda copy: copy.frame.shape):
+            while batch := list(islice(alike, explainer.passes.batches.size)):
+                frames = painted_frames(batch, explainer.grader.presegmenter)
+                predictions += heads.predictions(explainer.grader.spec.head, explainer.outputs(frames))
         return predictions
 
     def _score_edits(self, model: str, frame: np.ndarray, edits: Sequence[Edit]) -> EditScores:
@@ -81,8 +82,9 @@ class Networks:
 
     def _with_shuffled_weights(self, model: str) -> Explainer:
         if model not in self._randomised:
-            grader, settings = self.explainers[model].grader, self.explainers[model].settings
-            inputs = grader.inputs(grader.frame(PhotographFile(EXAMPLE_PHOTOGRAPH))[None])
+            trained = self.explainers[model]
+            grader, settings = trained.grader, trained.settings
+            inputs = grader.inputs(grader.spec.preprocessing.example_frame()[None])
             network = randomised(grader.network, inputs, settings.seed)
-            self._randomised[model] = Explainer(replace(grader, network=network), settings)
+            self._randomised[model] = Explainer(replace(grader, network=network), settings, like=trained)
         return self._randomised[model]

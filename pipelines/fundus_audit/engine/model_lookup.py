@@ -48,6 +48,9 @@ def describe_grader(spec: GraderSpec) -> dict[str, Any]:
         "classes": spec.head.classes,
         "size": spec.preprocessing.size,
         "network": getattr(spec.network, "backbone", spec.network.kind),
+        "fidelity": spec.fidelity and spec.fidelity.model_dump(),
+        "without_cam": spec.without_cam,
+        "without_gradients": spec.without_gradients,
     }
 
 

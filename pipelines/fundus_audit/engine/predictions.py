@@ -24,6 +24,7 @@ PREDICTIONS = Table(
     **dict.fromkeys(("probabilities", "outputs"), NUMBERS),
     disease_score=NUMBER,
     truth=INTEGER,
+    without_maps=TEXT,
     **dict.fromkeys(("correct", "in_training"), FLAG),
 )
 _ROWS_AT_ONCE = 100_000

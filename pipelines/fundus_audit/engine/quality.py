@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from fundus_models.attribution.methods import AttributionSettings
 from fundus_models.bundle import ModelBundle
 from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.imaging.quality import gradability
@@ -38,15 +39,16 @@ class QualityFilter:
     @cached_property
     def _by_model(self) -> Callable[[PhotographFile], float]:
         """On the CPU, so that a photograph that is left out never reaches the infer stage."""
+        from fundus_models.attribution.explainer import Explainer
         from fundus_models.grader import Grader
         from fundus_models.networks.heads import probabilities
 
         assert self.model
         grader = Grader.load(self.model, "cpu")
-        grader.network.requires_grad_(False)
+        explainer = Explainer(grader, AttributionSettings(methods=(), tuned=False))
 
         def score(file: PhotographFile) -> float:
-            outputs = grader.network(grader.inputs(grader.frame(file)[None])).reshape(1, -1)
+            outputs = explainer.outputs(grader.frame(file)[None])
             return 1 - probabilities(grader.spec.head, outputs)[0, -1].item()
 
         return score

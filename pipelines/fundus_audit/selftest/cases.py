@@ -39,7 +39,7 @@ def audit_case(case: Case, folder: Path, idrid: Pool | None = None, **options: A
     audited, training = _draw(case, idrid, random)
     planted = np.r_[np.arange(HEALTHY) < PLANTED[0], np.arange(DISEASED) < PLANTED[1]]
     eyes = [with_shortcut(eye, case.kind, has, random) for eye, has in zip(audited, planted, strict=True)]
-    options = {"methods": (), "score_size": SIDE, "seed": case.seed} | options
+    options = {"methods": (), "score_size": SIDE, "seed": case.seed, **options}
     if case.role == "test off":
         options["skip_tests"] = case.kind
     if case.made == "wired":

@@ -17,8 +17,8 @@ from fundus_audit.measures.bootstrap import Estimate, ratio
 from fundus_audit.measures.coverage import Region
 from fundus_models.attribution.quadrature import Sampling, draws, gauss_legendre
 from fundus_models.exchange import Effort, Precision
-from fundus_models.imaging.geometry import Geometry
 from fundus_models.imaging.placed import PlacedMap
+from fundus_models.imaging.placement import Placement
 
 TABLE = Table(
     "convergence",
@@ -41,7 +41,7 @@ def halved(full_steps: int) -> Sampling:
 def rows(
     step_maps: Mapping[Precision, np.ndarray],
     samplings: Sequence[Sampling],
-    frame: Geometry,
+    frame: Placement,
     regions: Mapping[Region, PlacedMap],
 ) -> Iterator[dict[str, Any]]:
     """Each region's mean share, and its spread, over a sampling's draws. `step_maps` are in `frame`."""

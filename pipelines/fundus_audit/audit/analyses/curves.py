@@ -28,16 +28,17 @@ def plan(
 
     Turning and sliding a map keeps it exactly as smooth.
     """
-    fill, retina = blurred(seen.frame), seen.geometry.retina()
+    assert seen.placement
+    fill, retina = blurred(seen.frame), seen.placement.retina()
     inside, planned = np.flatnonzero(retina), Plan()
     all_hidden = edits.add(retina, fill)
     for method, placed in maps.items():
         if not placed.values.max() > 0:
             continue
-        heat, planned[method] = seen.geometry.plane(*placed), {}
-        moved = np.roll(
-            np.rot90(heat, int(random.integers(1, 4))), random.integers(len(heat), size=2), (0, 1)
-        )
+        heat, planned[method] = seen.placement.plane(*placed), {}
+        turns = int(random.integers(1, 4))
+        turned = np.rot90(heat, turns if heat.shape[0] == heat.shape[1] else 2)
+        moved = np.roll(turned, random.integers(heat.shape), (0, 1))
         for suffix, plane in (("", heat), ("_random", moved)):
             order = inside[np.argsort(-plane.ravel()[inside], kind="stable")]
             deletion, insertion = [], []

@@ -14,6 +14,7 @@ from fundus_audit.audit.summary import Summary
 from fundus_audit.measures.lift import MeasureLift
 from fundus_audit.measures.names import IMPORTED, method_title, region_title
 from fundus_audit.pages.numbers import figure, whole_percent, with_interval
+from fundus_models.specs import Fidelity
 
 HEADLINE_REGIONS = ("lesions", "OD", "MC", "vessels", "rim", "dust", "outside")
 NOTABLE_ERROR = 0.02  # of a lift
@@ -48,6 +49,7 @@ def cautions(summary: Summary) -> list[str]:
         rim = next(row for row in rows if row["region"] == "rim")
         if blank := rim["statuses"].get("blank_map"):
             said.append(f"{blank:,} {method} maps of {model} have no positive evidence, and are not scored.")
+    said += _missing_maps(summary)
     said += verdicts.confounding(summary)
     said += _convergence_cautions(summary)
     if failed := summary["failed_checks"]:
@@ -69,6 +71,34 @@ def cautions(summary: Summary) -> list[str]:
     if any(row["mask_source"] == "predicted" for row in summary["regions"]):
         said.append("Scores on predicted masks measure agreement with a segmenter, not with an expert.")
     return said
+
+
+def fidelity(summary: Summary, model: str) -> str | None:
+    """Whether the audited model is known to be its owner's. None if only its heatmaps were given."""
+    described = summary["settings"]["models"][model]
+    if described.get("fidelity"):
+        return f"{model} was checked against its owner's predictions: {Fidelity(**described['fidelity'])}."
+    if "head" not in described:
+        return None
+    if summary["in_training"].get(model) is not None:
+        return f"{model} was trained with fundus-audit, so there is no import to check."
+    return (
+        f"{model} was not checked against its owner's predictions, so it may be preprocessed differently "
+        "here. To check it, import it with --predictions."
+    )
+
+
+def _missing_maps(summary: Summary) -> Iterator[str]:
+    for model, described in summary["settings"]["models"].items():
+        if reason := described.get("without_gradients"):
+            yield f"{model} can have no Grad-CAM or Integrated Gradients, because {reason}."
+        elif reason := described.get("without_cam"):
+            yield f"{model} can have no Grad-CAM, because {reason}."
+        for reason, count in summary["without_maps"].get(model, {}).items():
+            yield (
+                f"{model} has no heatmaps of {count:,} photographs, because {reason}. The shortcut tests do "
+                "not need them."
+            )
 
 
 def _convergence_cautions(summary: Summary) -> Iterator[str]:
@@ -109,6 +139,7 @@ def as_text(summary: Summary) -> str:
         lines += _checks(summary, model)
         sentences = [*verdicts.grounds(summary, model), *verdicts.lesions_explain(summary, model)]
         lines.append("\n" + " ".join([f"Verdict: {verdicts.headline(summary, model)}.", *sentences]))
+        lines += filter(None, [fidelity(summary, model)])
     return "\n".join([*lines, "", *verdicts.model_differences(summary), *cautions(summary)]).rstrip()
 
 

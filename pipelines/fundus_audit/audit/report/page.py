@@ -107,6 +107,7 @@ def _model(run: RunFolder, summary: Summary, name: str, maps: dict[str, list]) -
         "headline": verdicts.headline(summary, name),
         "grounds": list(verdicts.grounds(summary, name)),
         "lesions_explain": list(verdicts.lesions_explain(summary, name)),
+        "fidelity": findings.fidelity(summary, name),
         "ran": ran,
         "moved_most": _moved_most(run, name, summary["shortcuts"][name]) if ran else [],
         "maps": maps,

@@ -16,14 +16,18 @@ from fundus_models.camera.edits import EDITS, HARMLESS
 from fundus_models.camera.retouching import Retoucher
 from fundus_models.camera.shot import USUAL_DETAIL, Shot
 from fundus_models.exchange import GraderInput, grader_input
+from fundus_models.imaging.own_preprocessing import OwnPreprocessing
 from fundus_models.imaging.photograph import EditedPhotograph, PhotographFile
 from fundus_models.specs import GraderSpec
 
 CONTROL_COUNT = 3  # for a removal that the verdict rests on; the others have one
 
 
-def detail_for(spec: GraderSpec) -> int:
+def detail_for(spec: GraderSpec, seen: GraderInput) -> int:
     """The pixels across the retina at which a model's copies are edited: well over what it will see."""
+    if isinstance(spec.preprocessing, OwnPreprocessing) and seen.placement:
+        across = 2 * seen.geometry.circle.radius * seen.geometry.scale.max()
+        return max(USUAL_DETAIL, round(1.5 * across))
     painting = [part.preprocessing.size for part in spec.presegmenter.parts] if spec.presegmenter else []
     return max(USUAL_DETAIL, round(1.5 * spec.preprocessing.size), *painting)
 
@@ -43,7 +47,7 @@ class Copies:
         self.record, self.graders, self.detail, self.seed = eye.record, graders, detail, seed
         self.inputs: dict[str, list[GraderInput]] = {model: [] for model in graders}
         self.trials: list[Trial] = []
-        self._count = 0
+        self._count, self.original = 0, eye.file.decoded_for()
         self.retoucher, self.holes = self._opened(eye)
         self._add(self.retoucher.shot)
         self._erased: tuple[Shot, int] | None = None
@@ -99,7 +103,10 @@ class Copies:
         self.trials.append(Trial(PASTING, columns, edited, [control]))
 
     def _opened(self, eye: MaskedPhotograph) -> tuple[Retoucher, Holes]:
-        largest = max(spec.preprocessing.size for spec in self.graders.values())
+        largest = max(
+            self.detail if isinstance(spec.preprocessing, OwnPreprocessing) else spec.preprocessing.size
+            for spec in self.graders.values()
+        )
         retoucher = Retoucher(Shot.of(eye.file.decoded_for(largest), self.detail), self._random("grain"))
         return retoucher, Holes(retoucher, eye.regions, eye.record.grade == 0)
 
@@ -113,7 +120,7 @@ class Copies:
 
     def _add(self, shot: Shot) -> int:
         """Returns the copy's place. Models with the same preprocessing share its frame."""
-        edited = EditedPhotograph(shot.photograph)
+        edited = EditedPhotograph(shot.photograph, self.original)
         for model, spec in self.graders.items():
             self.inputs[model].append(grader_input(spec.preprocessing, spec.presegmenter, edited))
         self._count += 1

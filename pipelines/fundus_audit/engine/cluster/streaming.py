@@ -38,8 +38,8 @@ class ClusterWorkers:
     def stream(self, items: Sequence, stages: Stages) -> Generator[tuple[Any, Any], None, None]:
         """Each item with its result or `Failure`, in order unless a process dies.
 
-        Ray restarts a dead actor while the others go on. The items of a batch that dies every time are then
-        tried alone, to find the one that is to blame.
+        A dead actor is replaced while the others go on. The items of the batches that it lost are then tried
+        alone, to find any that is to blame.
         """
         waiting, suspects = dict(enumerate(items)), dict[int, Any]()
         while waiting:
@@ -80,8 +80,9 @@ def _through_pool(
         "compute": ray.data.ActorPoolStrategy(
             size=min(plan.workers, len(rows)), max_tasks_in_flight_per_actor=2 if most_lost else 1
         ),
-        "max_restarts": -1,
-        "max_task_retries": _RETRIES,
+        # In a pool, Ray Data replaces a dead actor. Were it restarted instead, only it could remake results
+        # that were lost with its node, and the job would wait for ever for a GPU to put it on.
+        **({"max_restarts": 0} if most_lost else {"max_restarts": -1, "max_task_retries": _RETRIES}),
         **by_row,
     }
     if plan.gpus:
@@ -139,7 +140,7 @@ class _Infer:
 
     @cached_property
     def infer(self) -> Infer:
-        """Loaded on first use, because Ray would restart an actor that dies in its constructor for ever."""
+        """Loaded on first use, so that a model that cannot be loaded stops the job with its own message."""
         import torch  # The tasks load this module too, and start seconds sooner without torch.
 
         torch.set_num_threads(self.plan.threads)

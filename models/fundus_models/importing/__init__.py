@@ -1,0 +1,1 @@
+"""Turn a user's own network into a grader, refusing whatever would be audited wrongly."""
