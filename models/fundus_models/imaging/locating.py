@@ -5,7 +5,7 @@ scale and a shift along each axis. The fit stands only if the other dots agree, 
 """
 
 from collections.abc import Callable, Iterator
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import cv2
@@ -21,7 +21,8 @@ from fundus_models.imaging.placement import Placement
 NOT_PLACED = "its preprocessing is not a crop, resize, padding, flip or quarter turn of the photograph"
 
 _TOLERANCE = 1.0  # frame pixels
-_FEWEST_DOTS = 5
+_FEWEST_DOTS, _VOTERS = 5, 8
+_MOST_STRETCH = 4  # of one axis against the other
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
@@ -35,7 +36,7 @@ class _Pattern(NamedTuple):
 
 # Faint dots leave alone a crop that depends on the photograph. Strong ones outshine a crop that moves by a
 # pixel all the same, and many small ones reach into a close crop.
-_PATTERNS = (_Pattern(24, 20, 1), _Pattern(23, 80, 1), _Pattern(200, 30, 0.4))
+_PATTERNS = (_Pattern(24, 20, 1), _Pattern(23, 80, 1), _Pattern(120, 30, 0.4))
 
 
 class _Changes(NamedTuple):
@@ -113,39 +114,51 @@ def _changes(difference: np.ndarray) -> _Changes:
 
 
 def _fits(dots: np.ndarray, seen: np.ndarray) -> Iterator[_Fit]:
-    """For a few pairs of the `seen` frame points: the two dots that they most likely are."""
+    """For a few pairs of the `seen` frame points: the fit from the two dots that they most likely are."""
     if len(seen) < _FEWEST_DOTS:
         return
-    pairs = sorted(combinations(seen[:12], 2), key=lambda pair: -np.abs(pair[0] - pair[1]).min())
+    voters = seen[:_VOTERS]
+    pairs = sorted(combinations(voters, 2), key=lambda pair: -np.abs(pair[0] - pair[1]).min())
     first, second = np.nonzero(~np.eye(len(dots), dtype=bool))
-    for start, end in pairs[:4]:
-        for transposed in (False, True):
-            points = dots[:, ::-1] if transposed else dots
-            with np.errstate(divide="ignore", invalid="ignore"):
-                scales = (end - start) / (points[second] - points[first])
-                plausible = np.abs(np.log(np.abs(scales[:, 0] / scales[:, 1]))) < np.log(4)
-            if not plausible.any():
-                continue
-            scales = scales[plausible, None]
-            on_source = (seen - start) / scales + points[first[plausible], None]
-            _, nearest = KDTree(points).query(on_source)
-            # The pair's own error carries over to the others, until least squares shares it out.
-            agreeing = np.abs((on_source - points[nearest]) * scales).max(axis=2) < 1.5 * _TOLERANCE
-            best = agreeing.sum(axis=1).argmax()
-            if len(set(matched := nearest[best, agreeing[best]])) >= _FEWEST_DOTS:
-                lines = [np.polyfit(points[matched, axis], seen[agreeing[best], axis], 1) for axis in (0, 1)]
-                yield _Fit(transposed, *np.transpose(lines))
+    for (start, end), transposed in product(pairs[:3], (False, True)):
+        points = dots[:, ::-1] if transposed else dots
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scales = (end - start) / (points[second] - points[first])
+            plausible = np.abs(np.log(np.abs(scales[:, 0] / scales[:, 1]))) < np.log(_MOST_STRETCH)
+        if not plausible.any():
+            continue
+        scales, tree = scales[plausible], KDTree(points)
+        shifts = start - scales * points[first[plausible]]
+        _, misses = _nearest_dots(tree, voters, scales[:, None], shifts[:, None])
+        best = misses.clip(max=2 * _TOLERANCE).sum(axis=1).argmin()
+        nearest, misses = _nearest_dots(tree, seen, scales[best], shifts[best])
+        # The pair's own error carries over to the others, until least squares shares it out.
+        agreeing = misses < 2 * _TOLERANCE
+        if len(set(nearest[agreeing])) >= _FEWEST_DOTS:
+            lines = [np.polyfit(points[nearest[agreeing], axis], seen[agreeing, axis], 1) for axis in (0, 1)]
+            yield _Fit(transposed, *np.transpose(lines))
+
+
+def _nearest_dots(
+    dots: KDTree, seen: np.ndarray, scale: np.ndarray, shift: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each frame point under a fit, the number of the nearest dot, and how many frame pixels away."""
+    on_source = (seen - shift) / scale
+    _, nearest = dots.query(on_source)
+    return nearest, np.abs((on_source - dots.data[nearest]) * scale).max(axis=-1)
 
 
 def _explains(fit: _Fit, dots: np.ndarray, width: float, changes: _Changes, size: tuple[int, int]) -> bool:
     """Whether the dots show where the fit puts them, and little else has changed."""
     expected = (dots[:, ::-1] if fit.transposed else dots) * fit.scale + fit.shift
-    spread = 3 * width * np.abs(fit.scale) + 1
-    whole = expected[((expected > spread) & (expected < size - spread)).all(axis=1)]
-    found = KDTree(changes.centres).query(whole)[0] < _TOLERANCE
-    at_a_dot = KDTree(expected).query(changes.centres)[0] < spread.max()
+    spread = 2 * width * np.abs(fit.scale) + 1
+    whole = ((expected > spread) & (expected < size - spread)).all(axis=1)
+    found = KDTree(changes.centres).query(expected[whole])[0] < _TOLERANCE
+    distances, nearest = KDTree(expected).query(changes.centres)
+    # What shows of a dot that the frame's edge cuts is off its centre.
+    at_a_dot = distances < np.where(whole[nearest], _TOLERANCE, spread.max())
     return (
-        found.sum() >= max(_FEWEST_DOTS, 0.75 * len(whole))
+        found.sum() >= max(_FEWEST_DOTS, 0.75 * whole.sum())
         and changes.energies[at_a_dot].sum() > 0.8 * changes.energies.sum()
     )
 

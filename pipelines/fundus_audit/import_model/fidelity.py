@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -47,7 +48,13 @@ class _Comparison(NamedTuple):
 
 
 def first_photograph(folder: Path) -> str:
-    return str(Path(photographs_in(folder).records[0].path).absolute())
+    """The first that can be read. Those in subfolders, which may be masks, come last."""
+    paths = sorted((Path(each.path).absolute() for each in photographs_in(folder).records), key=lambda p: len(p.parts))
+    for path in paths[:MOST_PHOTOGRAPHS]:
+        with suppress(UnusablePhotograph):
+            PhotographFile(str(path)).decoded_for()
+            return str(path)
+    raise InputError(f"No photograph under {folder} can be read. Check --data.")
 
 
 def checked(grader: Grader, table: Path, folder: Path, tolerance: float) -> Grader:
