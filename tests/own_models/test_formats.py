@@ -95,6 +95,7 @@ def test_hugging_face_with_its_processor_and_labels(imported, assert_same_model,
             transformers.ConvNextImageProcessor(size={"shortest_edge": 64}),
             network.resnet.encoder.stages[-1],
         )
+        network.classifier[1].weight.data[0] = -0.1  # so that its map is not blank
     network.eval().save_pretrained("mine")
     processor.save_pretrained("mine")
     grader, path = imported("--hf mine"), next(eyes.glob("*.jpg"))

@@ -36,7 +36,7 @@ class _Pattern(NamedTuple):
 
 # Faint dots leave alone a crop that depends on the photograph. Strong ones outshine a crop that moves by a
 # pixel all the same, and many small ones reach into a close crop.
-_PATTERNS = (_Pattern(24, 20, 1), _Pattern(23, 80, 1), _Pattern(120, 30, 0.4))
+_PATTERNS = (_Pattern(24, 20, 1), _Pattern(16, 4, 1), _Pattern(23, 80, 1), _Pattern(120, 30, 0.4), _Pattern(13, 3, 1), _Pattern(12, 3, 1))
 
 
 class _Changes(NamedTuple):
@@ -69,7 +69,7 @@ def find_placement(
         if dotted.shape != frame.shape:
             continue
         changes = _changes(dotted - frame)
-        for fit in _fits(dots, changes.centres[: len(dots)]):
+        for fit in _fits(dots, width, changes.centres[: len(dots)], size):
             if _explains(fit, dots, width, changes, size):
                 return _placement(fit, photograph, size)
     return None
@@ -113,7 +113,7 @@ def _changes(difference: np.ndarray) -> _Changes:
     return _Changes((np.transpose(moments) / energies[:, None] + 0.5)[order], energies[order])
 
 
-def _fits(dots: np.ndarray, seen: np.ndarray) -> Iterator[_Fit]:
+def _fits(dots: np.ndarray, width: float, seen: np.ndarray, size: tuple[int, int]) -> Iterator[_Fit]:
     """For a few pairs of the `seen` frame points: the fit from the two dots that they most likely are."""
     if len(seen) < _FEWEST_DOTS:
         return
@@ -133,7 +133,7 @@ def _fits(dots: np.ndarray, seen: np.ndarray) -> Iterator[_Fit]:
         best = misses.clip(max=2 * _TOLERANCE).sum(axis=1).argmin()
         nearest, misses = _nearest_dots(tree, seen, scales[best], shifts[best])
         # The pair's own error carries over to the others, until least squares shares it out.
-        agreeing = misses < 2 * _TOLERANCE
+        agreeing = (misses < 2 * _TOLERANCE) & _show_whole(seen, width * np.abs(scales[best]), size)
         if len(set(nearest[agreeing])) >= _FEWEST_DOTS:
             lines = [np.polyfit(points[nearest[agreeing], axis], seen[agreeing, axis], 1) for axis in (0, 1)]
             yield _Fit(transposed, *np.transpose(lines))
@@ -148,18 +148,24 @@ def _nearest_dots(
     return nearest, np.abs((on_source - dots.data[nearest]) * scale).max(axis=-1)
 
 
+def _show_whole(points: np.ndarray, widths: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """For dots at these frame points. What shows of one that the frame's edge cuts is off its centre."""
+    reach = 2 * widths + 1
+    return ((points > reach) & (points < size - reach)).all(axis=1)
+
+
 def _explains(fit: _Fit, dots: np.ndarray, width: float, changes: _Changes, size: tuple[int, int]) -> bool:
     """Whether the dots show where the fit puts them, and little else has changed."""
     expected = (dots[:, ::-1] if fit.transposed else dots) * fit.scale + fit.shift
-    spread = 2 * width * np.abs(fit.scale) + 1
-    whole = ((expected > spread) & (expected < size - spread)).all(axis=1)
+    widths = width * np.abs(fit.scale)
+    whole = _show_whole(expected, widths, size)
     found = KDTree(changes.centres).query(expected[whole])[0] < _TOLERANCE
     distances, nearest = KDTree(expected).query(changes.centres)
-    # What shows of a dot that the frame's edge cuts is off its centre.
-    at_a_dot = distances < np.where(whole[nearest], _TOLERANCE, spread.max())
+    at_a_dot = distances < np.where(whole[nearest], _TOLERANCE, 3 * widths.max())
     return (
         found.sum() >= max(_FEWEST_DOTS, 0.75 * whole.sum())
         and changes.energies[at_a_dot].sum() > 0.8 * changes.energies.sum()
+        and at_a_dot[changes.energies > 0.1 * np.median(changes.energies[at_a_dot])].mean() > 0.8
     )
 
 

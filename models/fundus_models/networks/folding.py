@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 def frozen_copy(network: Network) -> Network:
     """A float32 copy in evaluation mode, whose weights take no gradient."""
     try:
-        copied = copy.deepcopy(network).float().eval()
+        with torch.no_grad():  # or a TorchScript module's copy would stay tied to the original
+            copied = copy.deepcopy(network).float().eval()
     except (RuntimeError, TypeError) as error:
         raise InputError(f"The network must allow copy.deepcopy, but: {error}") from error
     for parameter in copied.parameters():
