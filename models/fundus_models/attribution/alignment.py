@@ -25,8 +25,9 @@ _KERNEL_PADDING = 3
 
 # These operations leave a grid's cells where they are.
 _KEEPS_PLACES = re.compile(
-    r"(Convolution|(Native|Cudnn)(Batch|Group)Norm|(Adaptive)?AvgPool2D|MaxPool2DWithIndices|Mean|Add|Sub|Mul"
-    r"|Div|Clone|Cat|Expand|(Leaky)?Relu|Silu|Gelu|Sigmoid|Hard(sigmoid|swish|tanh))Backward\d|.*Accumulate.*"
+    r"(Convolution|(Native|Cudnn)(Batch|Group)Norm|(Adaptive)?AvgPool2D|MaxPool2DWithIndices|Upsample\w+|Mean"
+    r"|Add|Sub|Mul|Div|Pow|Sqrt|Erf|Clamp|Clone|ToCopy|Cat|Expand|(Leaky)?Relu|Elu|Silu|Gelu|Mish|Tanh"
+    r"|Sigmoid|Hard(sigmoid|swish|tanh))Backward\d|.*AccumulateGrad"
 )
 
 
@@ -81,8 +82,12 @@ class Aligner:
         def pads_for_a_kernel(step: Node) -> bool:
             return all(0 <= each <= _KERNEL_PADDING for each in getattr(step, "_saved_pad", [-1]))
 
+        def takes_channels(step: Node) -> bool:
+            return step.name().startswith(("Split", "Slice")) and getattr(step, "_saved_dim", None) == 1
+
+        harmless = has_no_places, pads_for_a_kernel, takes_channels
         return all(
-            _KEEPS_PLACES.fullmatch(step.name()) or has_no_places(step) or pads_for_a_kernel(step)
+            _KEEPS_PLACES.fullmatch(step.name()) or any(test(step) for test in harmless)
             for step in upstream(end, stop=lambda step: step in starts or has_no_places(step))
         )
 
