@@ -8,6 +8,7 @@ from pathlib import Path
 import attribution
 import cyclopts
 import job
+import preprocessing
 import stages
 import torch
 import training
@@ -29,6 +30,7 @@ PARTS = {
     "stages": stages.stage_costs,
     "job": job.rows,
     "checks": job.checks,
+    "preprocessing": preprocessing.rows,
     "small-jobs": job.small_jobs,
 }
 
@@ -58,6 +60,7 @@ def main(
         The job's --keep-maps.
     further
         How many further photographs each peer is timed on. Ours gets three times as many.
+        It is also the number of photographs for the preprocessing part.
     release
         A checkout of an earlier release, to time beside this one.
     """

@@ -9,13 +9,11 @@ from typing import Any
 from unittest.mock import patch
 
 import competent_script
-import cv2
 import numpy as np
 import torch
 from PIL import Image
 from subjects import Subjects
-from threadpoolctl import threadpool_limits
-from timing import Row, side_by_side
+from timing import Row, one_thread, side_by_side
 from torch.profiler import record_function
 
 from fundus_audit.audit.explaining import Explaining
@@ -57,11 +55,7 @@ def stage_costs(subjects: Subjects) -> Iterator[Row]:
         return result
 
     with ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
-        stack.enter_context(threadpool_limits(1))
-        torch.set_num_threads(1)
-        cv2.setNumThreads(1)
+        stack.enter_context(one_thread())
         for owner, name in ((Passes, "forward"), (UNetwork, "forward"), (torch.autograd, "grad")):
             stack.enter_context(patch.object(owner, name, record_function("networks")(getattr(owner, name))))
         for number, record in enumerate([records[-1], *records]):

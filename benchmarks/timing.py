@@ -1,10 +1,13 @@
 """Time our code beside its peers, taking turns so that a busy or throttled machine slows all alike."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+import cv2
 import torch
+from threadpoolctl import threadpool_limits
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -62,6 +65,17 @@ def side_by_side(
         our_time = min(our_time, timed(ours)[0])
         peer_time = min(peer_time, timed(peers[name])[0])
     return Timing(our_time, peer_time, name, our_result, peer_result)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+        stack.enter_context(threadpool_limits(1))
+        torch.set_num_threads(1)
+        cv2.setNumThreads(1)
+        yield
 
 
 def count_operations(network: nn.Module, size: int) -> float:

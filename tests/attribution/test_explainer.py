@@ -217,6 +217,7 @@ def test_folding_leaves_a_network_with_unusual_paths_the_same(explainer, cnn, fr
 
 @pytest.mark.parametrize("layer", ["0", "6", "7", "8"])
 def test_an_in_place_relu_after_the_layer_changes_nothing(explainer, cnn, frames, caplog, layer):
+    caplog.set_level("INFO", "fundus_models.networks.folding")
     twin = explainer(cnn(inplace=False), "gradcam,hirescam", layer=layer, tuned=False)
     assert_close(maps(explainer(cnn(), "gradcam,hirescam", layer=layer), frames(2)), maps(twin, frames(2)))
     assert "untuned" not in caplog.text

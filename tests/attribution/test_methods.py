@@ -52,6 +52,7 @@ def planted():
     "name", ["mobilenetv3_small_050", "mobilenetv1_100", "resnet10t", "tf_efficientnet_lite0"]
 )
 def test_gradient_methods_match_captum(explainer, frames, as_trained, caplog, name, tuned):
+    caplog.set_level("INFO", "fundus_models.networks.folding")
     network = as_trained(timm.create_model(name, num_classes=5))
     ours = explainer(network, "gradcam,hirescam,ig", 64, tuned=tuned, ig_steps=4)
     frame = frames(1, 64)

@@ -1,6 +1,7 @@
 """The manual's commands. Those on public datasets or S3 are parsed, and the rest are run."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from fundus_audit.cli import app, main
 from fundus_audit.train.recipe import load_recipe
@@ -54,7 +56,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("pages", "reports"),
     [
-        (["own-model", "report", "datasets"], {"mine", "pair", "reused", "scored"}),
+        (["importing", "own-model", "report", "datasets"], {"mine", "pair", "reused", "scored"}),
         (["training"], {"tiny-test", "tiny-audit", "segmenter-test", "annotators"}),
         (["python-api"], {"work"}),
     ],
@@ -72,10 +74,14 @@ def test_a_newcomers_files_become_reports(pages, reports, eyes, tmp_path, monkey
         shutil.copytree(eyes / "masks", name)
     pd.read_csv(eyes / "labels.csv").to_excel("labels.xlsx", index=False)
     torch.save(timm.create_model("resnet18", num_classes=5).state_dict(), "model.pt")
-    torch.save(torchvision.models.densenet121(num_classes=5).state_dict(), "densenet.pt")
-    Path("network.py").write_text(
-        "import torchvision\nbuild = lambda: torchvision.models.densenet121(num_classes=5)"
-    )
+    resnet = torchvision.models.resnet18(num_classes=5).eval()
+    torch.save(resnet.state_dict(), "resnet.pt")
+    Path("mine.py").write_text(blocks(ROOT / "docs/importing.md", "python")[0])
+    monkeypatch.syspath_prepend(Path.cwd())
+    preprocess = runpy.run_path("mine.py")["preprocess"]
+    inputs = {path.stem: preprocess(np.array(Image.open(path))) for path in eyes.glob("*.jpg")}
+    logits = resnet(torch.stack(list(inputs.values()))).tolist()
+    pd.DataFrame(logits, list(inputs)).add_prefix("logit_").to_csv("predictions.csv", index_label="image")
     Path("heatmaps").mkdir()
     for path in eyes.glob("*.jpg"):
         np.save(Path("heatmaps", path.stem), np.eye(8))

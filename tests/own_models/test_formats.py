@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import timm
@@ -129,6 +130,25 @@ def test_onnx_gets_gradients(imported, assert_same_model, way):
         torch.onnx.export(network, (example,), "m.onnx", dynamo=way != "fixed batch")
     assert_same_model(imported("--onnx m.onnx --size 64"), network, network[0])
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_extra_onnx_inputs_are_named_and_the_remedy_works(imported, refusal, assert_same_model):
+    class Normalised(nn.Sequential):
+        def forward(self, images, mean, variance):
+            return super().forward(((images - mean) / variance.sqrt()).permute(0, 3, 1, 2))
+
+    network, constants = cnn(), {"mean": torch.rand(1, 1, 1, 3), "variance": 1 + torch.rand(1, 1, 1, 3)}
+    keras, example = Normalised(network).eval(), (torch.randn(1, 64, 64, 3), *constants.values())
+    torch.onnx.export(keras, example, "m.onnx", dynamo=False, input_names=["images", *constants])
+    said = refusal("--onnx m.onnx --size 64")
+    assert "'mean' of shape [1, 1, 1, 3], 'variance' of shape [1, 1, 1, 3]" in said and "from_array" in said
+
+    model = onnx.load("m.onnx")
+    for name, value in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(value.numpy(), name))
+    onnx.save(model, "m.onnx")
+    whole = Around(keras, lambda net, x: net(x.permute(0, 2, 3, 1), **constants))
+    assert_same_model(imported("--onnx m.onnx --size 64"), whole, network[0])
 
 
 def test_onnx_that_does_not_convert_gets_the_verdict_and_maps_that_need_no_gradient(imported, eyes):

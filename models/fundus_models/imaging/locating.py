@@ -36,7 +36,14 @@ class _Pattern(NamedTuple):
 
 # Faint dots leave alone a crop that depends on the photograph. Strong ones outshine a crop that moves by a
 # pixel all the same, and many small ones reach into a close crop.
-_PATTERNS = (_Pattern(24, 20, 1), _Pattern(16, 4, 1), _Pattern(23, 80, 1), _Pattern(120, 30, 0.4), _Pattern(13, 3, 1), _Pattern(12, 3, 1))
+_PATTERNS = (
+    _Pattern(24, 20, 1),
+    _Pattern(16, 4, 1),
+    _Pattern(23, 80, 1),
+    _Pattern(120, 30, 0.4),
+    _Pattern(13, 3, 1),
+    _Pattern(12, 3, 1),
+)
 
 
 class _Changes(NamedTuple):

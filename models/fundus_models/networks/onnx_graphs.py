@@ -14,6 +14,11 @@ from fundus_models.networks.fixed_batch import FixedBatch
 
 _CONVERTIBLE_OPSET = 17
 _NEWER_FUNCTIONS = [("", "Gelu"), ("", "Mish"), ("", "Swish")]
+_STORE_CONSTANTS = (
+    "The others may be constants that the exporter left out, such as the mean and variance of a Keras "
+    "Normalization layer. Store each in the file, with "
+    "`model.graph.initializer.append(onnx.numpy_helper.from_array(VALUE, NAME))`."
+)
 
 
 def open_onnx(content: bytes, convert: bool) -> nn.Module:
@@ -21,8 +26,9 @@ def open_onnx(content: bytes, convert: bool) -> nn.Module:
     runtime = _Runtime(content)
     inputs = runtime.session.get_inputs()
     if len(inputs) != 1 or len(inputs[0].shape) != 4:
-        shapes = ", ".join(str(each.shape) for each in inputs)
-        raise InputError(f"The ONNX model must take one batch of images, but it takes {shapes}.")
+        taken = ", ".join(f"{each.name!r} of shape {each.shape}" for each in inputs) or "nothing"
+        remedy = _STORE_CONSTANTS if len(inputs) > 1 else "Export it with an input of four dimensions."
+        raise InputError(f"The ONNX model must take one batch of images, but it takes {taken}. {remedy}")
     size, first, _, last = inputs[0].shape
     names = [each.name for each in runtime.session.get_outputs()]
     graph = _Graph(_converted(content) if convert else runtime, names, last in (1, 3) and first not in (1, 3))

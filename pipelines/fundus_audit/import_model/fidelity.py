@@ -49,7 +49,9 @@ class _Comparison(NamedTuple):
 
 def first_photograph(folder: Path) -> str:
     """The first that can be read. Those in subfolders, which may be masks, come last."""
-    paths = sorted((Path(each.path).absolute() for each in photographs_in(folder).records), key=lambda p: len(p.parts))
+    paths = sorted(
+        (Path(each.path).absolute() for each in photographs_in(folder).records), key=lambda p: len(p.parts)
+    )
     for path in paths[:MOST_PHOTOGRAPHS]:
         with suppress(UnusablePhotograph):
             PhotographFile(str(path)).decoded_for()
