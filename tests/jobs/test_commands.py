@@ -171,7 +171,7 @@ def test_a_pool_that_ray_gives_up_on_goes_on_with_fewer_workers(monkeypatch, err
         (["--model=nothing"], "No model at nothing"),
         (["--model=starter-segmenter"], "a grader is needed"),
         (["--methods=gradkam"], "no method 'gradkam'"),
-        (["--methods=evidence"], "Only a BagNet"),
+        (["--methods=evidence"], "only a BagNet"),
         (["--gpus-per-worker=1", "--workers=99"], "need 99 GPUs"),
         (["--workers=999", "--gpus-per-worker=0"], "do not fit"),
     ],

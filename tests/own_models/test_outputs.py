@@ -208,7 +208,7 @@ def test_one_changed_grade_in_sixteen_fails(cohort):
         check(cohort, network, grades)
 
     outputs = network(cohort[1])[:, :1] + 2
-    cut = float(outputs[3]) + 1e-3
+    cut = outputs[3].item() + 1e-3
     outputs[3] += 2e-3  # well within the tolerance, but over the cut point
     with pytest.raises(InputError, match=r"1 of 16 photographs get another grade, such as \S+\. Check"):
         regression = Ending(cohort[1], lambda x: x[:, :1] + 2)

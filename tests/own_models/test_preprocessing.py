@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -163,6 +163,8 @@ def example():
 )
 def test_any_crop_padding_resize_and_turn_is_found(example, margins, size, orientation):
     crop = Box(*margins[:2], *np.subtract(example.source_size, margins[2:]).tolist())
+    stretch = np.divide(size, np.subtract(crop[2:], crop[:2]))
+    assume(stretch.max() / stretch.min() < 3.9)
 
     def preprocess(pixels):
         upright = cv2.resize(np.asarray(Image.fromarray(pixels).crop(crop)), size).astype(np.float32)

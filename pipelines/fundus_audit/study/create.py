@@ -4,7 +4,6 @@ import json
 import secrets
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.stored_heatmaps import read_heatmaps
 from fundus_audit.pages.overlay import heat_overlay
 from fundus_audit.study.cases import draw_cases, order_trials, pose_question
-from fundus_audit.study.database import picture_path, write_database
+from fundus_audit.study.database import dump_geometry, picture_path, write_database
 from fundus_audit.study.design import MOST_BOXES, STRUCTURES, StudyDesign
 from fundus_models.errors import InputError, UnusablePhotograph
 from fundus_models.imaging.geometry import Box, Circle, Geometry
@@ -54,7 +53,7 @@ def create_study(source: Path, design: StudyDesign, out: Path) -> None:
     )
     stored = cases[_CASE_COLUMNS].assign(
         model_correct=cases["correct"],
-        geometry=[json.dumps(astuple(frame)) for frame in frames],
+        geometry=[dump_geometry(frame) for frame in frames],
         boxes=[_boxes(boxes, c.image_id, frames[c.number]) if boxed else None for c in records],
     )
     tokens = [secrets.token_urlsafe(24) for _ in design.readers]

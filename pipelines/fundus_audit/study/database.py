@@ -42,6 +42,10 @@ def picture_path(folder: Path, number: int, method: str | None = None) -> Path:
     return folder / "pictures" / (f"{number}-{method}.jpg" if method else f"{number}.jpg")
 
 
+def dump_geometry(frame: Geometry) -> str:
+    return json.dumps([frame.source_size, frame.circle, frame.crop, frame.size])
+
+
 def read_geometry(stored: str) -> Geometry:
     """The frame of a case's picture, from the `geometry` column."""
     source_size, circle, crop, size = json.loads(stored)
