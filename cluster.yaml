@@ -47,7 +47,10 @@ setup_commands:
   # Photographs, run folders and checkpoints live on one file system that every node mounts.
   - sudo mkdir -p /mnt/fundus && (mountpoint -q /mnt/fundus || sudo mount -t nfs4 fs-EDIT.efs.us-west-2.amazonaws.com:/ /mnt/fundus)
   - sudo chown ubuntu /mnt/fundus
-  - python3 -m venv ~/venv && ~/venv/bin/pip install --quiet --editable ~/fundus-audit boto3
+  # uv fetches the Python that the project needs, which is newer than Ubuntu's.
+  - python3 -m venv ~/uv && ~/uv/bin/pip install --quiet uv
+  - test -d ~/venv || ~/uv/bin/uv venv --seed --python $(cat ~/fundus-audit/.python-version) ~/venv
+  - ~/uv/bin/uv pip install --quiet --python ~/venv/bin/python --editable ~/fundus-audit boto3
   - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
 
 head_setup_commands:

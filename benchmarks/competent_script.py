@@ -89,9 +89,10 @@ def main(folder: str, bundle: str, steps: str, out: str) -> None:
 
     layer = next(getattr(network, name) for name in ("layer4", "blocks") if hasattr(network, name))
     photographs = Photographs(Path(folder), grader.spec.preprocessing, [part.preprocessing for part in parts])
-    for name, pair, frames, masks, retina in DataLoader(
-        photographs, None, num_workers=min(os.cpu_count(), 16)
-    ):
+    loader = DataLoader(
+        photographs, None, num_workers=min(os.cpu_count(), 16), multiprocessing_context="fork"
+    )
+    for name, pair, frames, masks, retina in loader:
         inputs, baseline = (each.to(device) for each in pair)
         masks = {region: mask.numpy() for region, mask in masks.items()}
         with torch.no_grad():

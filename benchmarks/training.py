@@ -64,7 +64,8 @@ def _compare(
         )
 
     ready = [torch.randn(batch, 3, size, size, device=device)] * steps
-    jpegs = DataLoader([r.path for r in records], batch, num_workers=loaders, collate_fn=decoded)
+    workers = {"num_workers": loaders, "multiprocessing_context": "fork" if loaders else None}
+    jpegs = DataLoader([r.path for r in records], batch, collate_fn=decoded, **workers)
     operations = 3 * batch * count_operations(task.build(False).eval(), size)
     for name, batches in {"plain loop, ready tensors": ready, "plain loop, decoding JPEGs": jpegs}.items():
         timing = side_by_side(partial(next, epochs), {name: partial(plain, batches)}, 2)

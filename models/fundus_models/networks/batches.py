@@ -1,11 +1,8 @@
 """Work through many inputs in batches that fit the device."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import torch
-
-Result = TypeVar("Result")
 
 CPU_BATCH_PIXELS = 640**2  # beyond this, a batch's activations fall out of the cache
 GPU_BYTES_PER_PIXEL = 2000  # roughly what ResNet-50 keeps for a backward pass
@@ -23,7 +20,9 @@ class Batches:
             free, _ = torch.cuda.mem_get_info(device)
             self.size = max(1, min(GPU_BATCH_LIMIT, free // 4 // (GPU_BYTES_PER_PIXEL * side**2)))
 
-    def run(self, work: Callable[[range], Result], count: int, most: int | None = None) -> Iterator[Result]:
+    def run[Result](
+        self, work: Callable[[range], Result], count: int, most: int | None = None
+    ) -> Iterator[Result]:
         """`work(rows)` over the rows 0 to `count`. Running out of memory halves the batch for good."""
         start = 0
         while start < count:
@@ -38,7 +37,7 @@ class Batches:
                 start = rows.stop
                 yield result
 
-    def run_photographs(
+    def run_photographs[Result](
         self, work: Callable[[range], list[Result]], count: int, apart: bool = False
     ) -> list[Result]:
         """As `run`, where each row is another photograph and `work` gives a result for each."""

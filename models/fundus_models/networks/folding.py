@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from timm.layers import BatchNormAct2d, Conv2dSame
@@ -19,13 +19,12 @@ from fundus_models.networks.tracing import Call, input_gradient, recording, rela
 OUTPUT_TOLERANCE = 2e-4
 GRADIENT_TOLERANCE = 2e-2  # rounding moves a few ReLUs across zero, and each changes the gradient by a step
 
-Network = TypeVar("Network", bound=nn.Module)
 
 log = logging.getLogger(__name__)
 
 
 @torch.inference_mode(False)
-def frozen_copy(network: Network) -> Network:
+def frozen_copy[Network: nn.Module](network: Network) -> Network:
     """A float32 copy in evaluation mode, whose weights take no gradient."""
     try:
         with torch.no_grad():  # or a TorchScript module's copy would stay tied to the original
@@ -38,7 +37,7 @@ def frozen_copy(network: Network) -> Network:
 
 
 @torch.inference_mode(False)
-def folded(
+def folded[Network: nn.Module](
     network: Network, probe: torch.Tensor, gradients: bool = False, keep: Collection[str] = ()
 ) -> Network:
     """A frozen copy of `network`, which returns a tensor or a sequence of them. `network` is not changed.

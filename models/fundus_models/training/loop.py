@@ -112,7 +112,11 @@ class Fit:
         size = self.schedule.batch_size
         steps = max(1, len(views) // size)
         batches = np.resize(np.arange(len(views)), (steps, size))[:, self.rank :: self.workers].tolist()
-        loader = DataLoader(views, batch_sampler=batches, num_workers=self.loaders)
+        # Loaders start afresh each epoch, and any that is not forked would import torch again.
+        context = "fork" if self.loaders else None
+        loader = DataLoader(
+            views, batch_sampler=batches, num_workers=self.loaders, multiprocessing_context=context
+        )
 
         self.network.train(stage.backbone_rate > 0)
         for layer in self.new_layers:

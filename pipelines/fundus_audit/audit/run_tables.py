@@ -1,7 +1,7 @@
 """An audit's tables, each row joined to what is known of its photograph and prediction."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import pandas as pd
 import pyarrow as pa
@@ -11,8 +11,6 @@ from fundus_audit.engine.tables import Table
 
 MOST_CAMERAS = 6
 QUALITY_BANDS = {"under 0.4": 0.4, "0.4 to 0.7": 0.7, "over 0.7": 1.0}
-
-Key = TypeVar("Key")
 
 
 class ByMap(TypedDict):
@@ -67,7 +65,7 @@ class RunTables:
         )
         return rows.merge(self.cases, on=["image_id", "model"])
 
-    def groups(self, table: Table, key: type[Key], **equal: Any) -> Iterator[tuple[Key, pd.DataFrame]]:
+    def groups[Key](self, table: Table, key: type[Key], **equal: Any) -> Iterator[tuple[Key, pd.DataFrame]]:
         """The rows by the fields of the TypedDict `key`, holding one model's at a time."""
         fields = list(key.__annotations__)
         for model in self.run.settings["models"]:
