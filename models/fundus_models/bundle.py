@@ -13,7 +13,7 @@ from fundus_models.settings import describe_problems
 from fundus_models.specs import BUNDLE_FORMAT, GraderSpec, SegmenterSpec
 
 STARTERS = Path(__file__).parent / "starters"
-_SAVED_FILES = {"onnx": "model.onnx", "exported": "model.pt2", "torchscript": "model.torchscript"}
+_SAVED_FILES = {"onnx": "model.onnx", "exported": "model.pt2"}
 _TENSORS_FILE = "weights.safetensors"
 WEIGHTS_FILES = (_TENSORS_FILE, *_SAVED_FILES.values())
 

@@ -70,7 +70,7 @@ GraderNetwork = Annotated[
 class SavedNetwork(Settings):
     """A network that another library's file holds. The bundle keeps that file, and its library opens it."""
 
-    kind: Literal["transformers", "onnx", "exported", "torchscript"]
+    kind: Literal["transformers", "onnx", "exported"]
     config: dict[str, JsonValue] = {}
     """For transformers, its config.json."""
     opaque: str | None = None

@@ -279,8 +279,8 @@ def test_a_grid_that_would_mislead_is_refused(step, cause):
         explainer(Around(step, cnn()))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_the_image_itself_is_not_taken_for_a_layer():
-    network = nn.Sequential(nn.AvgPool2d(2), torch.jit.script(cnn()))
+    hidden = cnn()
+    network = nn.Sequential(nn.AvgPool2d(2), Around(lambda images: hidden(images)))
     with pytest.raises(InputError, match="0, comes too early"):
         explainer(network)

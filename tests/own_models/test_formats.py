@@ -177,15 +177,16 @@ def test_onnx_that_does_not_convert_gets_the_verdict_and_maps_that_need_no_gradi
         Audit("bundle", None, methods="gradcam")
 
 
-def test_torch_export_and_torchscript(imported, refusal, assert_same_model, capsys):
+def test_torch_export_opens_and_torchscript_is_named(imported, refusal, assert_same_model):
     network = cnn()
     torch.export.save(torch.export.export(network, (torch.randn(2, 3, 64, 64),)), "m.pt2")
     assert_same_model(imported("--exported m.pt2 --size 64"), network, network[0])
-    torch.jit.script(network).save("m.pt")
+    assert "Give it with --exported" in refusal("--timm test_resnet --weights m.pt2 --size 64")
+    with zipfile.ZipFile("m.pt", "w") as script:
+        for name in ("data.pkl", "constants.pkl", "code/__torch__.py"):
+            script.writestr(f"m/{name}", b"")
     assert "is TorchScript" in refusal("--timm test_resnet --weights m.pt --size 64")
-    grader, inputs = imported("--exported m.pt --size 64", "script"), torch.randn(1, 3, 64, 64)
-    assert grader.network(inputs).equal(network(inputs)) and "No Grad-CAM" in capsys.readouterr().out
-    assert Audit("script", None).settings.methods == ("ig",)
+    assert "is TorchScript" in refusal("--exported m.pt --size 64")
 
 
 class Trap:

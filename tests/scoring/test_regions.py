@@ -142,7 +142,7 @@ def test_pixel_average_precision_is_exact(seed):
     probability = ((random.random(truth.shape) + truth / 2) / 1.5).astype(np.float16)
     counts = PixelCounts.of(probability[0], truth[0]) + PixelCounts.of(probability[1], truth[1])
     assert counts.average_precision() == pytest.approx(
-        average_precision_score(truth.ravel(), probability.ravel())
+        average_precision_score(truth.ravel(), probability.ravel().astype(float))
     )
 
 

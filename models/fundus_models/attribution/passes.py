@@ -41,4 +41,4 @@ class Passes:
     def gradient(self, inputs: torch.Tensor, score: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
         """The gradient of `score(outputs)` at each of `inputs`."""
         outputs = self.forward(inputs.requires_grad_().clone())
-        return torch.autograd.grad(score(outputs).sum() * GRADIENT_SCALE, inputs)[0].div_(GRADIENT_SCALE)
+        return torch.autograd.grad(score(outputs).sum() * GRADIENT_SCALE, inputs)[0] / GRADIENT_SCALE

@@ -52,13 +52,18 @@ def read_checkpoint(path: Path) -> dict[str, Tensors]:
     return groups
 
 
-def program_kind(path: Path) -> str | None:
-    """`torchscript` or `exported` if the file holds a network's code as well as its weights."""
+def is_exported_program(path: Path) -> bool:
+    """Whether torch.export.save wrote the file. TorchScript, the other kind of program, is refused."""
     if not zipfile.is_zipfile(path):
-        return None
+        return False
     with zipfile.ZipFile(path) as archive:
         names = {name.partition("/")[2] for name in archive.namelist()}
-    return "torchscript" if "constants.pkl" in names else "exported" if "archive_format" in names else None
+    if "constants.pkl" in names:
+        raise InputError(
+            f"{path} is TorchScript, which PyTorch has withdrawn. Give the network's `state_dict()` with "
+            "--weights, or export it for --exported or --onnx."
+        )
+    return "archive_format" in names
 
 
 def _load(path: Path) -> object:
@@ -67,9 +72,8 @@ def _load(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        if kind := program_kind(path):  # torch.load would hand TorchScript to its own loader.
-            title = "TorchScript" if kind == "torchscript" else "a torch.export program"
-            raise InputError(f"{path} is {title}, which holds the network itself. Give it with --exported.")
+        if is_exported_program(path):
+            raise InputError(f"{path} is a torch.export program, with its network. Give it with --exported.")
         if path.suffix.lower() in (".onnx", ".h5", ".hdf5", ".keras"):
             raise InputError(f"{path} is not PyTorch's. Give it with --onnx, after converting a Keras model.")
         # PyTorch's weights-only reader stops at the first object that it does not know. Ours passes it by.

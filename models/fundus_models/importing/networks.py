@@ -16,7 +16,7 @@ from torch import nn
 from fundus_models.carried import describe_fault
 from fundus_models.errors import InputError
 from fundus_models.extras import import_extra
-from fundus_models.importing.checkpoints import program_kind, read_checkpoint
+from fundus_models.importing.checkpoints import is_exported_program, read_checkpoint
 from fundus_models.importing.weights import headless, load_strictly, select_weights
 from fundus_models.networks.adapter import named_tensors
 from fundus_models.networks.graders import build_factory, build_grader
@@ -95,9 +95,9 @@ def from_factory(factory: str, weights: Path | None, prefix: str | None = None) 
 
 
 def from_exported(path: Path) -> UsersNetwork:
-    if not path.is_file() or not (kind := program_kind(path)):
-        raise InputError(f"{path} is not a file from torch.export.save or torch.jit.save. Check the path.")
-    return opened(SavedNetwork.model_validate({"kind": kind}), path.read_bytes())
+    if not path.is_file() or not is_exported_program(path):
+        raise InputError(f"{path} is not a file from torch.export.save. Check the path.")
+    return opened(SavedNetwork(kind="exported"), path.read_bytes())
 
 
 def from_onnx(path: Path, probe: torch.Tensor) -> UsersNetwork:

@@ -3,7 +3,6 @@
 import io
 import json
 import tempfile
-import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,9 +28,6 @@ def open_saved(network: SavedNetwork, content: bytes, device: torch.device | str
                 module = open_onnx(content, convert=not network.opaque)
             case "exported":
                 module = _exported(content, device)
-            case "torchscript":
-                with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-                    module = torch.jit.load(io.BytesIO(content), map_location=device)
     except InputError:
         raise
     except Exception as error:  # each library fails in its own ways on a damaged file

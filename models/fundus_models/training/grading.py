@@ -59,9 +59,8 @@ class GradingTask:
             )
         size = self.settings.preprocessing.size
         centre = np.full(2, size / 2)
-        draws = [
-            Draw(self.training[i], centre, int(random.integers(2**62))) for i in random.permutation(chosen)
-        ]
+        order = random.permutation(chosen).tolist()
+        draws = [Draw(self.training[i], centre, int(random.integers(2**62))) for i in order]
         return Views(draws, size, self.settings.augmentation, self.settings.preprocessing)
 
     def loss(self, network: nn.Module, batch: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:

@@ -93,7 +93,7 @@ class SegmentingTask:
         by_region = [np.sqrt(row) / np.sqrt(row).sum() for row in marks if row.any()]
         # Other patches come from marked and from healthy photographs equally, however many each has.
         marked = marks.sum(axis=0) > 0
-        anywhere = np.where(marked, 1 / max(marked.sum(), 1), 1 / max((~marked).sum(), 1))
+        anywhere = np.where(marked, 1 / np.maximum(marked.sum(), 1), 1 / np.maximum((~marked).sum(), 1))
         present = [r for r, row in zip(self.settings.regions, marks, strict=True) if row.any()]
         for _ in range(count):
             if random.random() < self.settings.on_region:

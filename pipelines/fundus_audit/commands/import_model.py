@@ -55,7 +55,7 @@ def import_model(
     onnx
         An ONNX file.
     exported
-        A file from torch.export.save, or TorchScript.
+        A file from torch.export.save.
     factory
         FILE.py:FUNCTION, which takes no arguments and returns the network. Its code goes into the bundle.
     weights

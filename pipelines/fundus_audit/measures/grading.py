@@ -82,7 +82,7 @@ def detection(present: np.ndarray, flagged: np.ndarray, score: np.ndarray) -> Ta
     # Neighbouring scores that are all of one class can share a level without changing the area.
     share = np.bincount(level, present) / np.bincount(level)
     level = np.r_[0, (np.diff(share) != 0) | (share[1:] % 1 != 0)].cumsum()[level] if len(levels) else level
-    ranked = Tally(_one_hot(2 * level + present, 2 * (level.max(initial=0) + 1)), area)
+    ranked = Tally(_one_hot(2 * level + present, 2 * (int(level.max(initial=0)) + 1)), area)
     both = together({"a": Tally(_one_hot(2 * present + flagged, 4), counted), "b": ranked})
     return Tally(both.terms, lambda sums: {name[1:]: f for name, f in both.figures(sums).items()})
 

@@ -38,7 +38,8 @@ def audit_case(case: Case, folder: Path, idrid: Pool | None = None, **options: A
     random = np.random.default_rng([case.seed, list(PLANTS).index(case.kind)])
     audited, training = _draw(case, idrid, random)
     planted = np.r_[np.arange(HEALTHY) < PLANTED[0], np.arange(DISEASED) < PLANTED[1]]
-    eyes = [with_shortcut(eye, case.kind, has, random) for eye, has in zip(audited, planted, strict=True)]
+    pairs = zip(audited, planted.tolist(), strict=True)
+    eyes = [with_shortcut(eye, case.kind, has, random) for eye, has in pairs]
     options = {"methods": (), "score_size": SIDE, "seed": case.seed, **options}
     if case.role == "test off":
         options["skip_tests"] = case.kind

@@ -71,7 +71,9 @@ class Study:
             raise InputError(f"{folder} holds no {FILE_NAME}. Give the --out folder of `study create`.")
         self._lock = threading.Lock()
         try:
-            self._connection = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                path, timeout=30, isolation_level=None, check_same_thread=False
+            )
             self._connection.row_factory = sqlite3.Row
             if (version := self.rows("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
                 raise InputError(

@@ -43,7 +43,7 @@ def supported_grade(planes: Planes, macula: np.ndarray | None = None) -> int | N
 def by_quadrant(plane: np.ndarray, macula: np.ndarray | None) -> np.ndarray:
     """Four counts of blobs. The quadrants meet at the macula if it is marked, or else in the middle."""
     centres = cv2.connectedComponentsWithStats((plane > 0.1).view(np.uint8))[3][1:]
-    origin = len(plane) / 2
+    origin = np.full(2, len(plane) / 2)
     if macula is not None and macula.max() > 0.5:
         origin = np.argwhere(macula > 0.5).mean(axis=0)[::-1]
     return np.bincount((centres > origin) @ np.array([1, 2]), minlength=4)
