@@ -11,7 +11,9 @@ from fundus_models.imaging.photograph import EditedPhotograph, PhotographFile
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.specs import SegmenterSpec
 
-ONE_PER_EYE = ("OD", "MC")
+# The radius that each may have, in retina radii: from half of one at the edge, to one in a 30 degree field.
+ONE_PER_EYE = {"OD": (0.06, 0.32), "MC": (0.12, 0.4)}
+_LEAST_ROUNDNESS = 0.35  # the share of its enclosing circle that it fills; a half disc fills 0.5
 
 
 class SegmenterFrame(NamedTuple):
@@ -70,10 +72,24 @@ class RegionOutput(NamedTuple):
 
     def mask(self) -> PlacedMap:
         if self.values.dtype == np.float16:
-            return PlacedMap(_at_least(self.probability().values, self.threshold), self.geometry.crop)
+            marked = _at_least(self.probability().values, self.threshold)
+            if self.region in ONE_PER_EYE and not self._is_plausible(marked):
+                marked[:] = False
+            return PlacedMap(marked, self.geometry.crop)
         marked = np.zeros(self.geometry.size[::-1], bool)
         marked[self.rows] = np.unpackbits(self.values, axis=1, count=marked.shape[1]).view(bool)
         return PlacedMap(marked & self.geometry.retina(), self.geometry.crop)
+
+    def _is_plausible(self, marked: np.ndarray) -> bool:
+        """A disc or macula of the wrong size or shape is something else, and is better not found."""
+        if not marked.any():
+            return False
+        pixels_per_radius = self.geometry.scale * self.geometry.circle.radius
+        radius = np.sqrt(np.count_nonzero(marked) / pixels_per_radius.prod() / np.pi)
+        points = np.argwhere(marked)[:, ::-1] / pixels_per_radius
+        _, reach = cv2.minEnclosingCircle(np.ascontiguousarray(points, np.float32))
+        least, most = ONE_PER_EYE[self.region]
+        return least <= radius <= most and radius**2 >= _LEAST_ROUNDNESS * reach**2
 
 
 def _keep_strongest_blob(probability: np.ndarray, threshold: float) -> None:
