@@ -175,6 +175,15 @@ def test_drive(mini):
     assert [mini.areas(r) for r in mini.read("drive", annotator=2).values()] == [{}, {"vessels": 7}]
 
 
+def test_hrf_grades_only_the_eyes_without_diabetes(mini):
+    mini.photographs("HRF/images/01_dr.JPG", "HRF/images/01_g.jpg", "HRF/images/01_h.jpg")
+    mini.mask("HRF/manual1/01_dr.tif", 5)
+    mini.mask("HRF/manual1/01_h.tif", 6)
+    mini.mask("HRF/mask/01_h_mask.tif", 70)
+    assert mini.grades("hrf") == {"hrf/01_dr": None, "hrf/01_g": 0, "hrf/01_h": 0}
+    assert [mini.areas(r) for r in mini.read("hrf").values()] == [{"vessels": 5}, {}, {"vessels": 6}]
+
+
 def test_e_ophtha_merges_its_two_parts(mini):
     mini.photographs("e_optha_EX/EX/E01/C1.JPG", "e_optha_MA/MA/E01/C1.jpg", "e_optha_MA/healthy/E02/C1.jpg")
     mini.text("e_optha_MA/MA/E01/Thumbs.db", "")

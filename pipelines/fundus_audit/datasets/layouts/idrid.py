@@ -15,11 +15,12 @@ _SIZE = (4288, 2848)
 
 def read_grading(root: Path, settings: DataSettings) -> Dataset:
     part, dataset = require(root, "*disease?grading"), Dataset()
+    localisation = find(root, "*locali?ation") or root
     for split, word in _SPLITS.items():
         if folder := find(require(part, "*original?images"), f"*{word}?set"):
             found = photographs_in(folder, "idrid-grading", split)
             attach_label_file(found, part, settings, f"*{word}?labels.csv")
-            if centres := find(root, f"*fovea_center_{word}*.csv"):
+            if centres := find(localisation, f"*fovea_center_{word}*.csv"):
                 attach_foveae(found, centres, _SIZE)
             dataset.extend(found)
     return dataset
