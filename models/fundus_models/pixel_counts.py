@@ -28,10 +28,19 @@ class PixelCounts:
     def __add__(self, other: "PixelCounts") -> "PixelCounts":
         return PixelCounts(self.pixels + other.pixels, self.marked + other.marked)
 
+    @property
+    def highest(self) -> float:
+        return float(_LEVELS[np.flatnonzero(self.pixels)[-1]])
+
     def at(self, thresholds: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of true positives and of all positives, for probability >= threshold."""
         first = np.searchsorted(_LEVELS, thresholds)
         return self.marked[::-1].cumsum()[::-1][first], self.pixels[::-1].cumsum()[::-1][first]
+
+    def from_level(self, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each probability from `least` up, with its numbers of marked and of unmarked pixels."""
+        kept = least <= _LEVELS
+        return _LEVELS[kept], self.marked[kept], (self.pixels - self.marked)[kept]
 
     def average_precision(self) -> float:
         true, positive = self.at(_LEVELS)

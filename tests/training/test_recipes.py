@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch.nn import functional
 
 from fundus_audit import Audit
 from fundus_audit.datasets.selection import DataSettings
-from fundus_audit.train.assembly import assemble_bundle, make_task
+from fundus_audit.train.assembly import assemble_bundle, make_task, starting_weights
 from fundus_audit.train.cohort import Candidates
 from fundus_audit.train.frames import FrameWriter
 from fundus_audit.train.recipe import RECIPES, load_recipe
@@ -18,10 +19,13 @@ from fundus_audit.train.sweeps.choice import choose
 from fundus_audit.train.sweeps.space import variants
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
+from fundus_models.grader import Grader
+from fundus_models.networks.weights import load_weights
 from fundus_models.training.loop import Fit
 
 SMALL = ["sources=[]", "exclude=[]", "schedule.batch_size=2", "schedule.mixed_precision=never"]
 GRADERS = [path.stem for path in sorted(RECIPES.glob("*.yaml")) if load_recipe(path.stem).grader]
+GRADERS.remove("fine-tune")  # It has the network of whichever model it starts from.
 OTHER_BACKBONES = [
     *(("ocular-components", name) for name in ("inception_resnet_v2", "legacy_xception")),
     ("dilated-resnet", "resnet50"),
@@ -40,6 +44,7 @@ def start(network, eyes, folder, keep=None, painter=None):
         for r in offered.usable
     ]
     writer = FrameWriter(folder, network.preprocessing, getattr(network, "regions", ()), painter)
+    writer.retakes = network.augmentation.retakes
     cohort = Candidates(network, usable, [], {}).settle(writer)
     task = make_task(network, cohort)
     torch.manual_seed(0)
@@ -70,7 +75,8 @@ def test_every_grader_recipe_takes_a_step_and_is_explained(name, backbone, eyes,
     "name", ["decision-criteria-segmenter", "six-field-segmenter", "vessels", "starter-segmenter"]
 )
 def test_a_segmenter_recipes_loss_falls_and_its_bundle_paints_a_grader(name, eyes, tmp_path):
-    changes = [*SMALL, "preprocessing.size=128", "patch=96", "patches_per_epoch=6", "augmentation={}"]
+    changes = [*SMALL, "preprocessing.size=128", "patch=96", "patches_per_epoch=6"]
+    changes += ["augmentation={}", "transplants=0"]
     recipe = load_recipe(
         name, [*changes, "schedule.stages=[{epochs: 4, learning_rate: 0.01}]", "schedule.validate_every=4"]
     )
@@ -84,16 +90,37 @@ def test_a_segmenter_recipes_loss_falls_and_its_bundle_paints_a_grader(name, eye
     assert bundle.segmenter.regions == recipe.segmenter[0].regions
 
 
-def test_the_camera_simulator_augments_raw_frames_alone(eyes, tmp_path):
+def test_the_camera_simulator_edits_a_frame_before_it_is_flattened(eyes, tmp_path):
     def first_view(share):
-        changes = [*SMALL, "preprocessing={size: 96}", f"augmentation={{camera: {share}}}"]
+        changes = [*SMALL, "preprocessing={size: 96, flatten: true}", f"augmentation={{optics: {share}}}"]
         fit, _ = start(load_recipe("tiny", changes).grader, eyes, tmp_path / str(share), keep=6)
-        views = fit.task.views(np.random.default_rng(0))
-        return np.asarray(views[0][0], float)
+        return np.asarray(fit.task.views(np.random.default_rng(0))[0][0], float)
 
-    assert np.abs(first_view(1) - first_view(0)).mean() > 3
-    with pytest.raises(InputError, match="without flatten"):
-        load_recipe("tiny", ["augmentation.camera=0.5"])
+    plain, retaken = first_view(0), first_view(1)
+    assert np.array_equal(first_view(1e-9), plain) and np.abs(retaken - plain).mean() > 1
+    assert (retaken[:4, :4] == 128).all() and np.abs(np.median(retaken, axis=(0, 1)) - 128).max() <= 2
+    with pytest.raises(InputError, match="crop: retina"):
+        load_recipe("tiny", ["augmentation.camera=0.5", "preprocessing.crop=none"])
+
+
+def test_fine_tuning_starts_from_a_bundle_and_shows_each_photograph_twice(eyes, small_model, tmp_path):
+    recipe = load_recipe("fine-tune", [f"start_from={small_model}", "schedule.batch_size=4"])
+    origin = ModelBundle.read(small_model)
+    assert (recipe.grader.network, recipe.grader.head) == (origin.grader.network, origin.grader.head)
+    fit, cohort = start(recipe.grader, eyes, tmp_path, keep=6)
+    load_weights(fit.network, starting_weights(recipe.grader))
+    assert all(map(torch.equal, fit.network.parameters(), Grader.load(origin).network.parameters()))
+
+    views = fit.task.views(np.random.default_rng(0))
+    paths = [draw.example.path for draw in views.draws]
+    assert paths[::2] == paths[1::2] and len(set(paths)) == len(cohort.training)
+    batch = next(iter(torch.utils.data.DataLoader(views, 4)))
+    outputs = fit.network.eval()(Grader.load(origin).inputs(batch[0].numpy()))
+    gaps = ((outputs[0] - outputs[1]) ** 2 + (outputs[2] - outputs[3]) ** 2).mean() / 2
+    added = fit.task.loss(fit.network, batch, fit.device) - functional.cross_entropy(outputs, batch[1])
+    assert gaps > 0 and added.item() == pytest.approx(0.5 * gaps.item(), rel=0.01, abs=3e-7)
+    with pytest.raises(InputError, match="supplies the network"):
+        load_recipe("starter-bagnet", ["start_from=starter-grader"])
 
 
 def test_a_presegmented_grader_carries_its_segmenter(eyes, tmp_path):
@@ -108,7 +135,6 @@ def test_a_presegmented_grader_carries_its_segmenter(eyes, tmp_path):
     cohort = offered.settle(FrameWriter(tmp_path / "frames", recipe.grader.preprocessing, (), painter))
     weights = make_task(recipe.grader).build(False).state_dict()
     assemble_bundle(recipe, [{"weights": weights, "fitted": {}}], [], painter).write(tmp_path / "bundle")
-    from fundus_models.grader import Grader
     from fundus_models.imaging.photograph import PhotographFile
 
     photograph = PhotographFile(str(tmp_path / "p04_left.jpg"))

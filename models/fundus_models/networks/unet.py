@@ -35,7 +35,7 @@ class UNetwork(nn.Module):
             for name in _UNPADDED:
                 self.encoder[name].register_forward_pre_hook(_pad_input)
         self.decoder = _decoder(spec, self.encoder.feature_info.channels())
-        upscale = 2 if spec.decoder == "light" else 1
+        self.upscale = upscale = 2 if spec.decoder == "light" else 1
         classes = regions + 1 if spec.exclusive else regions
         self.heads = nn.ModuleList()
         for kernel in spec.kernels:
@@ -47,6 +47,14 @@ class UNetwork(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         features = self.decoder([inputs, *self.encoder(inputs)])
         return torch.stack([head(features) for head in self.heads], dim=1)
+
+    @torch.no_grad()
+    def rescale(self, region: int, slope: float, offset: float) -> None:
+        """From now on, that region's logits are `slope` times what they were, plus `offset`."""
+        each = self.upscale**2
+        channels = slice(region * each, (region + 1) * each)
+        for name, values in self.heads.named_parameters():
+            values[channels] = slope * values[channels] + (offset if name.endswith("bias") else 0)
 
 
 def region_probabilities(logits: torch.Tensor, exclusive: bool) -> torch.Tensor:

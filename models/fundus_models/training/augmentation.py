@@ -4,10 +4,11 @@ import cv2
 import numpy as np
 
 from fundus_models.camera.artefacts import flare
+from fundus_models.camera.blemishes import add_blemishes
 from fundus_models.camera.edits import another_camera
 from fundus_models.camera.optics import grainy, lit_by
 from fundus_models.camera.shot import Shot
-from fundus_models.imaging.geometry import Circle
+from fundus_models.camera.variation import vary_camera
 from fundus_models.training.hyperparameters import Augmentation
 
 
@@ -34,10 +35,11 @@ def warp(plane: np.ndarray, view: np.ndarray, side: int, fill: int = 0) -> np.nd
     return cv2.warpPerspective(plane, view, (side, side), **options)
 
 
-def retake(frame: np.ndarray, settings: Augmentation, random: np.random.Generator) -> np.ndarray:
-    """A uint8 square around a retina, as another camera would have taken it."""
-    shot = Shot.around(np.array(frame), Circle(*(len(frame) / 2,) * 3))
-    return another_camera(shot, settings.camera, random).pixels
+def retake(shot: Shot, settings: Augmentation, random: np.random.Generator) -> tuple[Shot, np.ndarray]:
+    """The shot as another camera would have taken it, and uint8 (h, w) coverage of the light that strayed."""
+    shot, reflections = add_blemishes(shot, settings.blemishes, random)
+    shot, glare = vary_camera(shot, settings.optics, random)
+    return another_camera(shot, settings.camera, random), reflections | glare
 
 
 def relight(pixels: np.ndarray, settings: Augmentation, random: np.random.Generator, zero: int) -> np.ndarray:

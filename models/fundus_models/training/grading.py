@@ -17,10 +17,11 @@ from fundus_models.networks.bagnet import BagNet
 from fundus_models.networks.graders import build_grader, new_layers
 from fundus_models.networks.inputs import as_images, normalise
 from fundus_models.training.cut_points import confusion_matrix, fit_cut_points, quadratic_kappa
-from fundus_models.training.examples import Draw, Example, Views
+from fundus_models.training.examples import Example
 from fundus_models.training.fusion import fit_fusion
 from fundus_models.training.hyperparameters import GraderTraining
 from fundus_models.training.losses import grading_loss
+from fundus_models.training.views import Draw, Views
 
 
 class ValidationCase(NamedTuple):
@@ -38,17 +39,23 @@ class GradingTask:
     training: Sequence[Example]
     validation: Sequence[Example]
 
+    @property
+    def views_together(self) -> int:
+        """How many views in a row must go to one worker."""
+        return 2 if self.settings.consistency else 1
+
     def build(self, pretrained: bool | str) -> nn.Module:
         head = self.settings.head
         network = build_grader(self.settings.network, head.outputs, pretrained)
-        if isinstance(last := new_layers(network)[-1], nn.Linear):
+        if (layers := self.new_layers(network)) and isinstance(last := layers[-1], nn.Linear):
             # timm scales some heads by their few outputs, and the first gradients then wreck the backbone.
             nn.init.normal_(last.weight, std=0.002)
             nn.init.constant_(last.bias, float(np.mean(heads.cut_points(head))) if head.outputs == 1 else 0)
         return network
 
     def new_layers(self, network: nn.Module) -> list[nn.Module]:
-        return new_layers(network)
+        """Nothing is known of the layers of a user's own network, so all count as its backbone."""
+        return [] if self.settings.network.kind == "factory" else new_layers(network)
 
     def views(self, random: np.random.Generator) -> Views:
         chosen = np.arange(len(self.training))
@@ -59,7 +66,7 @@ class GradingTask:
             )
         size = self.settings.preprocessing.size
         centre = np.full(2, size / 2)
-        order = random.permutation(chosen).tolist()
+        order = random.permutation(chosen).repeat(self.views_together).tolist()
         draws = [Draw(self.training[i], centre, int(random.integers(2**62))) for i in order]
         return Views(draws, size, self.settings.augmentation, self.settings.preprocessing)
 
@@ -68,6 +75,8 @@ class GradingTask:
         settings = self.settings
         outputs, maps = self._forward(network, frames, device)
         loss = grading_loss(settings.head, outputs, truth.to(device), settings.label_smoothing)
+        if settings.consistency:
+            loss = loss + settings.consistency * (outputs[::2] - outputs[1::2]).square().mean()
         return loss if maps is None else loss + settings.evidence_penalty * maps.abs().mean()
 
     def observe(

@@ -36,6 +36,15 @@ class Augmentation(Settings):
     """Standard deviation in grey levels, for half of the draws."""
     camera: Share = 0
     """The chance of each kind of edit that an audit tests, such as a clipped border or a caption."""
+    optics: Share = 0
+    """The chance of each change, at a random strength, to colour, light, haze, focus, grain and file."""
+    blemishes: Annotated[float, Field(ge=0, le=10)] = 0
+    """How many times, on average, to paint each thing that passes for a lesion: orbs, dust, drusen."""
+
+    @property
+    def retakes(self) -> bool:
+        """Whether the simulator edits each photograph, before its `flatten` or `clahe`."""
+        return bool(self.camera or self.optics or self.blemishes)
 
 
 class Stage(Settings):
@@ -62,6 +71,8 @@ class Schedule(Settings):
     """End a stage after this many epochs with no better validation score."""
     averaging: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Validate and keep a moving average of the weights, with this decay per step."""
+    keep_norms: bool = False
+    """Leave the batch norms' statistics as they are, which suits fine-tuning in small batches."""
     validate_every: PositiveInt = 1
     mixed_precision: Literal["gpu", "native", "never"] = "gpu"
     """`native` also uses it on a CPU with bfloat16 instructions, which suits dense convolutions."""
@@ -81,10 +92,9 @@ class Training(Settings):
     label_smoothing: Share = 0
     seed: Annotated[int, Field(ge=0)] = 0
 
-    def _require_raw_frames(self, preprocessing: Preprocessing) -> None:
-        raw = preprocessing.crop == "retina" and not (preprocessing.flatten or preprocessing.clahe)
-        if self.augmentation.camera and not raw:
-            raise ValueError("augmentation.camera needs the retina crop, without flatten or clahe")
+    def _require_retina_crop(self, preprocessing: Preprocessing) -> None:
+        if self.augmentation.retakes and preprocessing.crop != "retina":
+            raise ValueError("augmentation.camera, optics and blemishes need preprocessing.crop: retina")
 
 
 class GraderTraining(Training):
@@ -101,10 +111,16 @@ class GraderTraining(Training):
     """Also fit how far a single output should lean on the fellow eye's, for `evaluate` to use."""
     evidence_penalty: NonNegativeFloat = 0
     """A BagNet's lambda. It weighs the mean absolute evidence, whatever the batch's or frame's size."""
+    consistency: NonNegativeFloat = 0
+    """Show each photograph twice in a batch, and weigh the squared difference of its outputs by this."""
 
     @model_validator(mode="after")
     def _suits_head(self) -> Self:
-        self._require_raw_frames(self.preprocessing)
+        self._require_retina_crop(self.preprocessing)
+        if self.consistency and self.schedule.batch_size % 2:
+            raise ValueError(
+                "consistency shows photographs in pairs, so it needs an even schedule.batch_size"
+            )
         if self.evidence_penalty and self.network.kind != "bagnet":
             raise ValueError("only a BagNet has evidence to penalise; remove evidence_penalty (lambda)")
         if self.network.kind == "bagnet" and self.preprocessing.size < 41:
@@ -125,8 +141,23 @@ class SegmenterTraining(SegmenterPart, Training):
     """The share of random patches placed on a marked region, each region being as likely as another."""
     dice_weight: NonNegativeFloat = 0
     """The weight of a Dice loss beside the cross-entropy."""
+    peak_weight: NonNegativeFloat = 0
+    """The weight of a loss on each small cell's worst false mark and best true one, whatever their size."""
+    patches_per_retake: PositiveInt = 1
+    """Cut this many random patches from each simulated photograph, since simulating is the slow step."""
+    transplants: Share = 0
+    """The share of simulated photographs that are given lesions from others."""
     fit_thresholds: bool = True
     """Set each region's threshold to the best validation Dice."""
+    clean_share: Share = 0
+    """Raise each lesion's threshold until this share of the healthy validation eyes has none of it."""
+    calibrate: bool = False
+    """Rescale each region's logits, so that on validation data a probability is the share that is true."""
+
+    @property
+    def simulated_regions(self) -> tuple[str, ...]:
+        """Those that need no masks, because the simulator knows where it put them."""
+        return ("artefacts",) if self.augmentation.blemishes else ()
 
     @field_validator("patch")
     @classmethod
@@ -137,7 +168,13 @@ class SegmenterTraining(SegmenterPart, Training):
 
     @model_validator(mode="after")
     def _fits_frame(self) -> Self:
-        self._require_raw_frames(self.preprocessing)
+        self._require_retina_crop(self.preprocessing)
+        if self.peak_weight and self.network.exclusive:
+            raise ValueError("peak_weight needs one sigmoid a region; remove it or network.exclusive")
+        if self.calibrate and (self.network.exclusive or len(self.network.kernels) > 1):
+            raise ValueError("calibrate needs one output layer, with one sigmoid a region")
+        if self.transplants and not self.augmentation.retakes:
+            raise ValueError("transplants need the simulator; set augmentation.optics")
         if self.preprocessing.size % 32 or (self.patch or 0) > self.preprocessing.size:
             raise ValueError("preprocessing.size must be a multiple of 32, and no smaller than the patch")
         return self

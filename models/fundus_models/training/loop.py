@@ -111,7 +111,9 @@ class Fit:
         torch.manual_seed(int(random.integers(2**62)) + self.rank)
         size = self.schedule.batch_size
         steps = max(1, len(views) // size)
-        batches = np.resize(np.arange(len(views)), (steps, size))[:, self.rank :: self.workers].tolist()
+        together = self.task.views_together
+        groups = np.resize(np.arange(len(views)), (steps, size // together, together))
+        batches = groups[:, self.rank :: self.workers].reshape(steps, -1).tolist()
         # Loaders start afresh each epoch, and any that is not forked would import torch again.
         context = "fork" if self.loaders else None
         loader = DataLoader(
@@ -121,6 +123,9 @@ class Fit:
         self.network.train(stage.backbone_rate > 0)
         for layer in self.new_layers:
             layer.train()
+        for layer in self.network.modules() if self.schedule.keep_norms else ():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
         for parameter in self.backbone:
             parameter.requires_grad_(stage.backbone_rate > 0)
         network = DistributedDataParallel(self.network) if self.workers > 1 else self.network

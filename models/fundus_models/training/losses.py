@@ -7,6 +7,10 @@ from fundus_models.networks.heads import exceedance_logits
 from fundus_models.networks.unet import region_probabilities
 from fundus_models.specs import Head
 
+_CELL = 32  # pixels
+_EDGE = 4  # pixels; annotators disagree about the blocks of this size that touch a mask
+_NEVER = 1e4  # a logit that no network gives
+
 
 def grading_loss(
     head: Head, outputs: torch.Tensor, truth: torch.Tensor, smoothing: float = 0
@@ -46,6 +50,24 @@ def segmentation_loss(
     # The constant, a few pixels' worth, keeps a batch without some region from dominating the gradient.
     overlap = 2 * (predicted * coverage).sum((0, 2, 3)) + 10
     return loss + dice_weight * (1 - overlap / ((predicted + coverage).sum((0, 2, 3)) + 10)).mean()
+
+
+def peak_loss(logits: torch.Tensor, coverage: torch.Tensor, annotated: torch.Tensor) -> torch.Tensor:
+    """Mines hard negatives: the cross-entropy of each cell's likeliest unmarked pixel, and likeliest marked.
+
+    A mean over pixels barely feels a false dot, which here costs as much as a false blot. Shapes are as for
+    `segmentation_loss`, with one sigmoid a region.
+    """
+    logits = logits.mean(1)
+    near = functional.max_pool2d(_peaks(coverage, _EDGE), 3, 1, 1) > 0
+    false = _peaks(_peaks(logits, _EDGE).masked_fill(near, -_NEVER), _CELL // _EDGE)
+    true = _peaks(logits.masked_fill(coverage < 0.5, -_NEVER), _CELL)
+    each = functional.softplus(false) + functional.softplus(-true) * (true > -_NEVER)
+    return (each * annotated[..., None, None]).mean()
+
+
+def _peaks(planes: torch.Tensor, side: int) -> torch.Tensor:
+    return functional.max_pool2d(planes.contiguous(memory_format=torch.channels_last), side)
 
 
 def _marginal_cross_entropy(

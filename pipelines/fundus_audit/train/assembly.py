@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
+from torch import nn
 
 from fundus_audit.train.cohort import Cohort
 from fundus_audit.train.recipe import GraderRecipe, PartRecipe, Recipe
@@ -12,9 +13,11 @@ from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.grader import Grader
 from fundus_models.networks.graders import build_grader
+from fundus_models.networks.unet import UNetwork
 from fundus_models.networks.weights import dump_weights
 from fundus_models.segmenter import Segmenter
 from fundus_models.specs import GraderSpec, Head, SegmenterPart, SegmenterSpec
+from fundus_models.training.calibration import Rescaling
 from fundus_models.training.grading import GradingTask
 from fundus_models.training.hyperparameters import GraderTraining, SegmenterTraining
 from fundus_models.training.loop import Task
@@ -34,6 +37,8 @@ def make_task(recipe: GraderRecipe | PartRecipe, cohort: Cohort | None = None) -
 
 def starting_weights(recipe: GraderRecipe | PartRecipe) -> bytes:
     """Built once by the driver, so that a bad network stops the job early and workers download nothing."""
+    if isinstance(recipe, GraderRecipe) and recipe.start_from:
+        return dump_weights(Grader.load(ModelBundle.read(recipe.start_from)).network)
     torch.manual_seed(recipe.seed)
     try:
         return dump_weights(make_task(recipe).build(recipe.pretrained))
@@ -56,9 +61,13 @@ def assemble_bundle(
     painter = Segmenter.load(presegmenter) if presegmenter else None
     seen = tuple(dict.fromkeys([*fingerprints, *(painter.spec.training_photographs if painter else ())]))
     if settings := recipe.grader:
+        origin = ModelBundle.read(settings.start_from).grader if settings.start_from else None
         spec = GraderSpec(
             name=recipe.name,
-            training_photographs=seen,
+            training_photographs=tuple(
+                dict.fromkeys([*seen, *(origin.training_photographs if origin else ())])
+            ),
+            cam_layer=origin.cam_layer if origin else None,
             network=settings.network,
             head=Head(**settings.head.model_dump() | best[0]["fitted"]),
             preprocessing=settings.preprocessing,
@@ -67,14 +76,22 @@ def assemble_bundle(
         network = build_grader(spec.network, spec.head.outputs)
         network.load_state_dict(best[0]["weights"])
         return Grader(spec, network, painter).bundle(recipe.half_precision)
-    parts = tuple(
-        SegmenterPart(**_shared_fields(part, SegmenterPart) | epoch["fitted"])
-        for part, epoch in zip(recipe.segmenter, best, strict=True)
-    )
-    segmenter = Segmenter.untrained(SegmenterSpec(name=recipe.name, training_photographs=seen, parts=parts))
-    for network, epoch in zip(segmenter.networks, best, strict=True):
-        network.load_state_dict(epoch["weights"])
+    parts = [SegmenterPart(**_shared_fields(part, SegmenterPart)) for part in recipe.segmenter]
+    networks = nn.ModuleList(UNetwork(part.network, len(part.regions)) for part in parts)
+    fitted = tuple(map(restore_part, networks, parts, best))
+    segmenter = Segmenter(SegmenterSpec(name=recipe.name, training_photographs=seen, parts=fitted), networks)
     return segmenter.bundle(recipe.half_precision)
+
+
+def restore_part(network: Any, part: SegmenterPart, epoch: dict[str, Any]) -> SegmenterPart:
+    """Give a UNetwork its chosen epoch's weights, calibrated. Returns the part with its thresholds."""
+    network.load_state_dict(epoch["weights"])
+    thresholds = part.thresholds | epoch["fitted"].get("thresholds", {})
+    for region, numbers in epoch["fitted"].get("rescalings", {}).items():
+        network.rescale(part.regions.index(region), *numbers)
+        if "thresholds" in epoch["fitted"]:
+            thresholds[region] = round(Rescaling(*numbers)(thresholds[region]), 4)
+    return part.model_copy(update={"thresholds": thresholds})
 
 
 def _shared_fields(recipe: GraderRecipe | PartRecipe, other: Any) -> dict[str, Any]:

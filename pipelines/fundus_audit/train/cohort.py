@@ -141,6 +141,7 @@ def _is_labelled(recipe: GraderRecipe | PartRecipe, record: ImageRecord) -> bool
 def _check_labels(recipe: GraderRecipe | PartRecipe, records: list[ImageRecord]) -> None:
     if isinstance(recipe, PartRecipe):
         marked = {r for record in records for r, mask in record.masks.items() if not isinstance(mask, Absent)}
+        marked.update(recipe.simulated_regions)
         if missing := [region for region in recipe.regions if region not in marked]:
             raise InputError(
                 f"No training photograph has a mask for {', '.join(missing)}. Add a dataset that does, or "

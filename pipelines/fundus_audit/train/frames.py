@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +44,8 @@ class FrameWriter:
     presegmenter: ModelBundle | None = field(default=None, repr=False)
     quality: QualityFilter = field(default_factory=QualityFilter, repr=False)
     device: str = "cpu"
+    retakes: bool = False
+    """The simulator will edit these frames, so it needs them without `flatten` or `clahe` too."""
 
     def __call__(self, requests: Sequence[Request]) -> list[Prepared]:
         prepared = []
@@ -67,9 +69,12 @@ class FrameWriter:
         seen = grader_input(self.preprocessing, self._painter.spec if self._painter else None, file)
         photograph, geometry = file.decoded_for(self.preprocessing.size), seen.geometry
         stem = self.folder / hashlib.sha256(record.image_id.encode()).hexdigest()[:24]
-        path = _save(stem.with_suffix(".npy"), painted_frames([seen], self._painter)[0])
+        example = Example(_save(stem.with_suffix(".npy"), painted_frames([seen], self._painter)[0]))
+        if self.retakes and (self.preprocessing.flatten or self.preprocessing.clahe):
+            plain = _save(stem.with_suffix(".plain.npy"), geometry.image(photograph.picture))
+            example = replace(example, plain_path=plain, geometry=geometry)
         if record.masks.keys().isdisjoint(self.regions):
-            return Prepared(record.image_id, fingerprint(photograph), Example(path))
+            return Prepared(record.image_id, fingerprint(photograph), example)
         planes = np.zeros((len(self.regions), *geometry.size), np.uint8)
         marks = {}
         for region, plane in zip(self.regions, planes, strict=True):
@@ -77,7 +82,7 @@ class FrameWriter:
                 mask = record.masks[region].read(photograph.source_size, photograph.circle)
                 plane[:] = (geometry.coverage(mask) * 255).round()
                 marks[region] = sample_marks(plane)
-        example = Example(path, masks_path=_save(stem.with_suffix(".masks.npy"), planes), marks=marks)
+        example = replace(example, masks_path=_save(stem.with_suffix(".masks.npy"), planes), marks=marks)
         return Prepared(record.image_id, fingerprint(photograph), example)
 
 

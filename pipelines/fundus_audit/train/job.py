@@ -52,11 +52,13 @@ def describe_recipe(recipe: Recipe) -> dict[str, Any]:
 
 
 def check_batches(recipe: Recipe, plan: WorkerPlan) -> None:
-    if uneven := [n.schedule.batch_size for n in recipe.networks if n.schedule.batch_size % plan.workers]:
-        raise InputError(
-            f"{plan.workers} workers cannot share a batch of {uneven[0]} equally. "
-            "Change --workers, or --set schedule.batch_size."
-        )
+    for network in recipe.networks:
+        size, together = network.schedule.batch_size, make_task(network).views_together
+        if size % (plan.workers * together):
+            raise InputError(
+                f"{plan.workers} workers cannot share a batch of {size} equally"
+                f"{', in pairs' if together > 1 else ''}. Change --workers, or --set schedule.batch_size."
+            )
 
 
 def save_model(

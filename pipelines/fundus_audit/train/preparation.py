@@ -15,6 +15,7 @@ from fundus_audit.engine.stages import Failure, Stages, stop_if_fatal
 from fundus_audit.train.cohort import Candidates, Cohort
 from fundus_audit.train.frames import FrameWriter, Prepared, Request
 from fundus_audit.train.recipe import PartRecipe
+from fundus_models.bundle import ModelBundle
 from fundus_models.regions import LESIONS
 
 
@@ -35,12 +36,15 @@ class Preparation:
     def describe(self) -> dict[str, Any]:
         """What the run depends on beyond its recipe."""
         models = {"presegmenter": self.presegmenter, "quality_model": self.quality.model}
+        if not isinstance(recipe := self.candidates.recipe, PartRecipe) and recipe.start_from:
+            models["start_from"] = ModelBundle.read(recipe.start_from)
         digests = {name: bundle.digest for name, bundle in models.items() if bundle}
         return {**describe_photographs(self.candidates.usable), **digests}
 
     def run(self, resources: Resources, folder: Path) -> Cohort:
-        preprocessing = self.candidates.recipe.preprocessing
-        writer = partial(FrameWriter, folder, preprocessing, self.regions, self.presegmenter, self.quality)
+        recipe = self.candidates.recipe
+        inputs = recipe.preprocessing, self.regions, self.presegmenter, self.quality
+        writer = partial(FrameWriter, folder, *inputs, retakes=recipe.augmentation.retakes)
         stages = Stages(lambda request: (request, None), writer, lambda _, prepared: prepared)
         runs_models = self.presegmenter or self.quality.model
         plan = plan_workers(Resources(gpus_per_worker=resources.gpus_per_worker if runs_models else 0))

@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue, PositiveInt, ValidationError, model_valid
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.engine.quality import QualitySettings
 from fundus_audit.yaml_files import read_yaml
+from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.settings import Settings, describe_problems
 from fundus_models.training.hyperparameters import GraderTraining, SegmenterTraining
@@ -42,6 +43,33 @@ class Selection(QualitySettings):
 class GraderRecipe(GraderTraining, Selection):
     presegmenter: str | None = None
     """A segmenter whose lesions are painted on every photograph."""
+    start_from: str | None = None
+    """A grader to fine-tune, as a starter's name or a bundle folder. It gives the network and defaults."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit(cls, fields: Any) -> Any:
+        if not (isinstance(fields, dict) and fields.get("start_from")):
+            return fields
+        origin = ModelBundle.read(str(fields["start_from"])).grader
+        if origin.presegmenter:
+            raise ValueError("start_from cannot take a grader that has a presegmenter")
+        inherited = origin.model_dump(include={"network", "head", "preprocessing"})
+        if "network" in fields and fields["network"] != inherited["network"]:
+            raise ValueError("start_from supplies the network; take `network` out of the recipe")
+        return fields | {name: own | fields.get(name, {}) for name, own in inherited.items()}
+
+    @model_validator(mode="after")
+    def _can_be_retaken(self) -> Self:
+        if (
+            self.presegmenter
+            and self.augmentation.retakes
+            and (self.preprocessing.flatten or self.preprocessing.clahe)
+        ):
+            raise ValueError(
+                "with a presegmenter, the camera simulator needs frames without flatten or clahe"
+            )
+        return self
 
 
 class PartRecipe(SegmenterTraining, Selection):

@@ -59,7 +59,8 @@ def tune(variants: Sequence[Variant], data: DataSettings, resources: Resources, 
 
 
 def _cohort_key(variant: Variant) -> str:
-    return variant.recipe.networks[0].model_dump_json(include=_COHORT)
+    network = variant.recipe.networks[0]
+    return f"{network.model_dump_json(include=_COHORT)} {network.augmentation.retakes}"
 
 
 def _sweep(
