@@ -21,6 +21,7 @@ from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.grader import Grader
 from fundus_models.networks.weights import load_weights
+from fundus_models.segmenter import Segmenter
 from fundus_models.training.loop import Fit
 
 SMALL = ["sources=[]", "exclude=[]", "schedule.batch_size=2", "schedule.mixed_precision=never"]
@@ -121,6 +122,17 @@ def test_fine_tuning_starts_from_a_bundle_and_shows_each_photograph_twice(eyes, 
     assert gaps > 0 and added.item() == pytest.approx(0.5 * gaps.item(), rel=0.01, abs=3e-7)
     with pytest.raises(InputError, match="supplies the network"):
         load_recipe("starter-bagnet", ["start_from=starter-grader"])
+
+
+def test_a_segmenter_that_is_fine_tuned_keeps_the_regions_that_it_knew():
+    changes = ["start_from=starter-segmenter", "segmenter.0.regions=[NV, EX]"]
+    recipe, inputs = load_recipe("starter-segmenter", changes).segmenter[0], torch.randn(1, 3, 64, 64)
+    network = make_task(recipe).build(False).eval()
+    load_weights(network, starting_weights(recipe))
+    before = Segmenter.load(ModelBundle.read("starter-segmenter")).networks[0](inputs)
+    torch.testing.assert_close(network(inputs)[0, 0, 1], before[0, 0, 2])
+    with pytest.raises(InputError, match="no network like"):
+        starting_weights(load_recipe("vessels", changes[:1]).segmenter[0])
 
 
 def test_a_presegmented_grader_carries_its_segmenter(eyes, tmp_path):

@@ -1,6 +1,6 @@
 """U-Nets: a timm encoder, one of three decoders, and one output layer per kernel size."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import timm
 import torch
@@ -51,10 +51,24 @@ class UNetwork(nn.Module):
     @torch.no_grad()
     def rescale(self, region: int, slope: float, offset: float) -> None:
         """From now on, that region's logits are `slope` times what they were, plus `offset`."""
-        each = self.upscale**2
-        channels = slice(region * each, (region + 1) * each)
+        channels = self._channels(region)
         for name, values in self.heads.named_parameters():
             values[channels] = slope * values[channels] + (offset if name.endswith("bias") else 0)
+
+    @torch.no_grad()
+    def take_weights(self, other: nn.Module, regions: Mapping[int, int]) -> None:
+        """Copy a network that differs only in its regions. `regions` maps this one's to the other's."""
+        theirs = other.state_dict()
+        for name, values in self.state_dict().items():
+            if name.startswith("heads."):
+                for own, source in regions.items():
+                    values[self._channels(own)] = theirs[name][self._channels(source)]
+            else:
+                values.copy_(theirs[name])
+
+    def _channels(self, region: int) -> slice:
+        """Of an output layer, before its pixels are shuffled."""
+        return slice(region * self.upscale**2, (region + 1) * self.upscale**2)
 
 
 def region_probabilities(logits: torch.Tensor, exclusive: bool) -> torch.Tensor:

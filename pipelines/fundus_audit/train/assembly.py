@@ -40,6 +40,8 @@ def starting_weights(recipe: GraderRecipe | PartRecipe) -> bytes:
     if isinstance(recipe, GraderRecipe) and recipe.start_from:
         return dump_weights(Grader.load(ModelBundle.read(recipe.start_from)).network)
     torch.manual_seed(recipe.seed)
+    if isinstance(recipe, PartRecipe) and recipe.start_from:
+        return dump_weights(_continued(recipe, ModelBundle.read(recipe.start_from)))
     try:
         return dump_weights(make_task(recipe).build(recipe.pretrained))
     except LocalEntryNotFoundError as error:
@@ -51,6 +53,20 @@ def starting_weights(recipe: GraderRecipe | PartRecipe) -> bytes:
         raise InputError(f"The recipe's network cannot be built: {error}") from error
 
 
+def _continued(recipe: PartRecipe, origin: ModelBundle) -> UNetwork:
+    trained = Segmenter.load(origin)
+    for part, network in zip(trained.spec.parts, trained.networks, strict=True):
+        if part.network == recipe.network and not part.network.exclusive:
+            continued = UNetwork(part.network, len(recipe.regions))
+            kept = {recipe.regions.index(r): i for i, r in enumerate(part.regions) if r in recipe.regions}
+            continued.take_weights(network, kept)
+            return continued
+    raise InputError(
+        f"{recipe.start_from} has no network like this recipe's, with one sigmoid a region. Copy `network` "
+        "from its bundle.json, or take out start_from."
+    )
+
+
 def assemble_bundle(
     recipe: Recipe,
     best: Sequence[dict[str, Any]],
@@ -59,15 +75,14 @@ def assemble_bundle(
 ) -> ModelBundle:
     """`best` holds each network's chosen epoch, as the training loop returns it."""
     painter = Segmenter.load(presegmenter) if presegmenter else None
-    seen = tuple(dict.fromkeys([*fingerprints, *(painter.spec.training_photographs if painter else ())]))
+    origins = [ModelBundle.read(network.start_from).spec for network in recipe.networks if network.start_from]
+    earlier = [*origins, painter.spec] if painter else origins
+    seen = tuple(dict.fromkeys([*fingerprints, *(p for spec in earlier for p in spec.training_photographs)]))
     if settings := recipe.grader:
-        origin = ModelBundle.read(settings.start_from).grader if settings.start_from else None
         spec = GraderSpec(
             name=recipe.name,
-            training_photographs=tuple(
-                dict.fromkeys([*seen, *(origin.training_photographs if origin else ())])
-            ),
-            cam_layer=origin.cam_layer if origin else None,
+            training_photographs=seen,
+            cam_layer=getattr(origins[0], "cam_layer", None) if origins else None,
             network=settings.network,
             head=Head(**settings.head.model_dump() | best[0]["fitted"]),
             preprocessing=settings.preprocessing,

@@ -36,8 +36,8 @@ class Preparation:
     def describe(self) -> dict[str, Any]:
         """What the run depends on beyond its recipe."""
         models = {"presegmenter": self.presegmenter, "quality_model": self.quality.model}
-        if not isinstance(recipe := self.candidates.recipe, PartRecipe) and recipe.start_from:
-            models["start_from"] = ModelBundle.read(recipe.start_from)
+        if origin := self.candidates.recipe.start_from:
+            models["start_from"] = ModelBundle.read(origin)
         digests = {name: bundle.digest for name, bundle in models.items() if bundle}
         return {**describe_photographs(self.candidates.usable), **digests}
 

@@ -73,7 +73,8 @@ class GraderRecipe(GraderTraining, Selection):
 
 
 class PartRecipe(SegmenterTraining, Selection):
-    pass
+    start_from: str | None = None
+    """A segmenter to fine-tune, which has the same `network`. Regions that it lacks start untrained."""
 
 
 class Search(Settings):
