@@ -55,7 +55,7 @@ class GradingTask:
 
     def new_layers(self, network: nn.Module) -> list[nn.Module]:
         """Nothing is known of the layers of a user's own network, so all count as its backbone."""
-        return [] if self.settings.network.kind == "factory" else new_layers(network)
+        return new_layers(network) if self.settings.network.kind in ("timm", "bagnet") else []
 
     def views(self, random: np.random.Generator) -> Views:
         chosen = np.arange(len(self.training))

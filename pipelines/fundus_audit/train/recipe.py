@@ -13,7 +13,9 @@ from fundus_audit.engine.quality import QualitySettings
 from fundus_audit.yaml_files import read_yaml
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
+from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.settings import Settings, describe_problems
+from fundus_models.specs import ImportedHead, SavedNetwork
 from fundus_models.training.hyperparameters import GraderTraining, SegmenterTraining
 
 RECIPES = Path(str(files("fundus_audit.train") / "recipes"))
@@ -52,8 +54,12 @@ class GraderRecipe(GraderTraining, Selection):
         if not (isinstance(fields, dict) and fields.get("start_from")):
             return fields
         origin = ModelBundle.read(str(fields["start_from"])).grader
-        if origin.presegmenter:
-            raise ValueError("start_from cannot take a grader that has a presegmenter")
+        saved, own_head = isinstance(origin.network, SavedNetwork), isinstance(origin.head, ImportedHead)
+        if origin.presegmenter or saved or own_head or type(origin.preprocessing) is not Preprocessing:
+            raise ValueError(
+                "start_from takes a timm, torchvision, BagNet or factory network that gives plain logits for "
+                "a square frame, with no --preprocess or presegmenter. Fine-tune this one in your own code"
+            )
         inherited = origin.model_dump(include={"network", "head", "preprocessing"})
         if "network" in fields and fields["network"] != inherited["network"]:
             raise ValueError("start_from supplies the network; take `network` out of the recipe")
