@@ -13,6 +13,7 @@ from fundus_audit.audit.analyses import (
     clinical,
     confounding,
     convergence,
+    false_marks,
     lesion_sizes,
 )
 from fundus_audit.audit.imported import ImportedMaps
@@ -38,7 +39,7 @@ from fundus_models.imaging.placement import Placement
 PREVIEWS = Table("previews", 32, jpeg=BYTES)
 TABLES = (
     *(PREDICTIONS, HEATMAPS, PREVIEWS, MASKS, attribution.TABLE, lesion_sizes.TABLE, clinical.TABLE),
-    *(agreement.TABLE, boxes.BOXES, boxes.TABLE, convergence.TABLE, confounding.TABLE),
+    *(agreement.TABLE, boxes.BOXES, boxes.TABLE, convergence.TABLE, confounding.TABLE, false_marks.TABLE),
 )
 _COARSE = 32 * 32  # cells; at 4 kB each, such maps can be kept for every photograph
 
@@ -98,6 +99,7 @@ class Explaining:
         geometry, predicted = aside.masks.geometry, self.masking.predicted(aside.masks, answer)
         regions = self.masking.regions(aside.masks, predicted)
         scorers = Scorers(geometry, regions, self.masking.settings.seed, rows.image_id)
+        rows.add(false_marks.TABLE, false_marks.rows(scorers.whole))
         ranked = {key: scorers.whole.rank(placed, top_share(key[1])) for key, (placed, _, _) in maps.items()}
         lesions: dict[Scorer, dict[str, Lesions]] = {}
         for (model, method), (placed, target, gap) in maps.items():

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.tables import Table
+from fundus_models.regions import LESIONS
 
 MOST_CAMERAS = 6
 QUALITY_BANDS = {"under 0.4": 0.4, "0.4 to 0.7": 0.7, "over 0.7": 1.0}
@@ -31,6 +32,12 @@ class ByMapAndSource(ByMap, BySource): ...
 
 
 class ByMapAndRegion(ByMap, ByRegion): ...
+
+
+def are_false_marks(rows: pd.DataFrame, mask_source: str, region: str = "lesions") -> pd.Series:
+    """Which of one region's rows are about a segmenter's lesions in an eye that was graded healthy."""
+    is_lesion = mask_source == "predicted" and (region == "lesions" or region in LESIONS)
+    return rows.grade.eq(0).fillna(False) & is_lesion
 
 
 class RunTables:

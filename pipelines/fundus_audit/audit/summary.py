@@ -15,6 +15,7 @@ from fundus_audit.audit.analyses import (
     controls,
     convergence,
     curves,
+    false_marks,
     lesion_sizes,
     reliance,
     subgroups,
@@ -55,6 +56,8 @@ class Summary(TypedDict):
     confounders: list[confounding.Confounder]
     grading: dict[str, dict[str, Estimate]]
     regions: list[attribution.RegionSummary]
+    false_marks: false_marks.FalseMarks | None
+    """None without predicted lesion masks in five healthy patients."""
     reliance: list[reliance.Reliance]
     controls: list[controls.ControlSummary]
     curves: list[curves.CurveSummary]
@@ -79,7 +82,7 @@ def read_summary(run: RunFolder) -> Summary:
             stored["untested"][model] = [test for test in TESTS if all(row["region"] != test for row in own)]
         added = ("tests", "explained", "model_differences", "subgroups", "confounders")
         stored = {name: [] for name in (*added, "convergence", "failed_checks")} | stored
-    return {"without_maps": {}} | stored
+    return {"without_maps": {}, "false_marks": None} | stored
 
 
 def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence[str]) -> Summary:
@@ -87,6 +90,7 @@ def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence
     reasons = run.table("images", columns=["reason"]).reason.dropna()
     filtered = int(reasons.str.startswith(FILTERED).sum())
     regions = list(attribution.summarise(tables))
+    marks = false_marks.summarise(tables)
     evidence = list(Evidence.by_model(tables, lambda table: run.table(table.name)))
     judged = {each.model: judge(each) for each in evidence}
     tests = [test for each in judged.values() for test in each.tests]
@@ -123,12 +127,13 @@ def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence
         confounders=list(confounding.summarise(tables)),
         grading=grading,
         regions=regions,
+        false_marks=marks,
         reliance=[row for each in evidence for row in reliance.summarise(each)],
         controls=list(controls.summarise(tables)),
         curves=list(curves.summarise(tables)),
         convergence=errors,
         lesion_sizes=lesion_sizes.summarise(tables),
-        clinical=clinical.summarise(tables),
+        clinical=clinical.summarise(tables, experts_only=false_marks.most_healthy_eyes_are_marked(marks)),
         localisation=list(boxes.summarise(tables)),
         agreement=list(agreement.summarise(tables)),
         comparisons=list(comparisons.summarise(tables, regions)),

@@ -1,24 +1,23 @@
 """Where each map's attribution goes: every measure on every region, beside its chance level."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fundus_audit.audit.run_tables import ByMapAndRegion, RunTables
+from fundus_audit.audit.run_tables import ByMapAndRegion, RunTables, are_false_marks
 from fundus_audit.engine.tables import NUMBER, TEXT, Table
 from fundus_audit.measures.lift import SHARE, MeasureLift, ShareLift, measure_lifts, share_lift
 from fundus_audit.measures.names import MEASURES
 from fundus_models.regions import REGIONS
 
 GROUP = ["model", "method", "region", "mask_source"]
-SCORE_COLUMNS = {
-    **dict.fromkeys((*GROUP, "status"), TEXT),
-    **{f"{measure}{suffix}": NUMBER for measure in MEASURES for suffix in ("", "_chance")},
-}
+_FIGURES = [f"{measure}{suffix}" for measure in MEASURES for suffix in ("", "_chance")]
+SCORE_COLUMNS = dict.fromkeys((*GROUP, "status"), TEXT) | dict.fromkeys(_FIGURES, NUMBER)
 TABLE = Table("scores", **SCORE_COLUMNS, completeness_gap=NUMBER)  # Its rows are `Scorer.score`'s.
 
 BROKEN_DOWN = ("lesions", "OD", "rim", "dust")
@@ -39,7 +38,7 @@ class RegionSummary(ByMapAndRegion):
 def summarise(tables: RunTables) -> Iterator[RegionSummary]:
     """One group's scores are in memory at a time."""
     for group in _groups(tables):
-        scores = tables.read(TABLE, **group)
+        scores = read_scores(tables, group)
         scored = scores[scores.status == "ok"]
         yield RegionSummary(
             **group,
@@ -50,6 +49,16 @@ def summarise(tables: RunTables) -> Iterator[RegionSummary]:
             hits=_hit_counts(scored),
             by=_breakdowns(scored, tables.seed) if group["region"] in BROKEN_DOWN else {},
         )
+
+
+def read_scores(tables: RunTables, group: ByMapAndRegion, columns: Sequence[str] = ()) -> pd.DataFrame:
+    """One group's rows, by default with every column. Those of false marks have a status, and no figures."""
+    key = {name: value for name, value in group.items() if name in GROUP}
+    scores = tables.read(TABLE, [*columns, "status"] if columns else None, **key)
+    false = are_false_marks(scores, group["mask_source"], group["region"]) & (scores.status == "ok")
+    scores.loc[false, "status"] = "healthy_eye"
+    scores.loc[false, scores.columns.intersection(_FIGURES)] = np.nan
+    return scores
 
 
 def _groups(tables: RunTables) -> list[ByMapAndRegion]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from fundus_audit.audit.run_tables import BySource, RunTables
+from fundus_audit.audit.run_tables import BySource, RunTables, are_false_marks
 from fundus_audit.engine.tables import EXTENT, INTEGER, NUMBER, TEXT, Rows, Table
 from fundus_audit.measures.bootstrap import Estimate, ratio
 from fundus_audit.measures.lesions import Lesions
@@ -64,7 +64,7 @@ class Localisation(BySource):
 
 def summarise(tables: RunTables) -> Iterator[Localisation]:
     for key, found in tables.groups(TABLE, BySource):
-        marked = found[found.lesions > 0]
+        marked = found[(found.lesions > 0) & ~are_false_marks(found, key["mask_source"])]
         healthy = found[(found.grade == 0).fillna(found.lesions == 0)]
         yield Localisation(
             **key,

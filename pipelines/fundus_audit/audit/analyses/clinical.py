@@ -84,9 +84,10 @@ class ClinicalSummary(ByGrade, ShareLift):
     wrong_reason_cases: list[str]
 
 
-def summarise(tables: RunTables) -> list[ClinicalSummary]:
+def summarise(tables: RunTables, experts_only: bool = False) -> list[ClinicalSummary]:
+    """One false mark raises a grade, so masks that mark most healthy eyes cannot support the scale."""
     summaries = []
-    for key, found in tables.groups(TABLE, ByGrade):
+    for key, found in tables.groups(TABLE, ByGrade, **({"mask_source": "expert"} if experts_only else {})):
         scored = found[found.attribution_share.notna()]
         lifts = scored.attribution_share / scored.attribution_share_chance
         right = scored.correct.fillna(False) & (scored.truth > 0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from fundus_audit.audit.analyses.attribution import GROUP, TABLE, RegionSummary
+from fundus_audit.audit.analyses.attribution import GROUP, RegionSummary, read_scores
 from fundus_audit.audit.run_tables import ByMapAndRegion, RunTables
 from fundus_audit.measures.bootstrap import Estimate
 from fundus_audit.measures.grading import agreement
@@ -31,7 +31,7 @@ def summarise(tables: RunTables, regions: Sequence[RegionSummary]) -> Iterator[C
 
     @lru_cache(maxsize=2)
     def scores(index: int) -> pd.DataFrame:
-        return tables.read(TABLE, [*SHARE, "hit"], **groups[index]).dropna(subset="hit")
+        return read_scores(tables, groups[index], [*SHARE, "hit"]).dropna(subset="hit")
 
     for (i, first), (j, second) in combinations(enumerate(groups), 2):
         between, *also_differing = (name for name in GROUP if first[name] != second[name])

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from fundus_audit.audit.analyses import attribution
-from fundus_audit.audit.run_tables import ByMapAndSource, RunTables
+from fundus_audit.audit.run_tables import ByMapAndSource, RunTables, are_false_marks
 from fundus_audit.datasets.record import ImageRecord
 from fundus_audit.engine.tables import TEXT, Table
 from fundus_audit.measures.lift import PairedLifts, paired_lifts
@@ -54,7 +54,8 @@ def summarise(tables: RunTables) -> Iterator[ControlSummary]:
     for key, own in tables.groups(attribution.TABLE, ByMapAndSource, region="lesions"):
         same_map = scored.model.isna() | ((scored.model == key["model"]) & (scored.method == key["method"]))
         fitting = scored[same_map & (scored.mask_source == key["mask_source"])]
+        genuine = own[~are_false_marks(own, key["mask_source"])]
         for control in CONTROLS:
-            pair = paired_lifts(own, fitting[fitting.control == control], tables.seed)
+            pair = paired_lifts(genuine, fitting[fitting.control == control], tables.seed)
             if pair["photographs"]:
                 yield ControlSummary(**key, control=control, **pair)

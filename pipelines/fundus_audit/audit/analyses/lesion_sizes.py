@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fundus_audit.audit.run_tables import ByMapAndSource, RunTables
+from fundus_audit.audit.run_tables import ByMapAndSource, RunTables, are_false_marks
 from fundus_audit.engine.tables import INTEGER, NUMBER, TEXT, Table
 from fundus_audit.measures.bootstrap import Estimate, ratio
 from fundus_audit.measures.lesions import Lesions
@@ -52,14 +52,15 @@ class SizeSummary(BySize, ShareLift):
 
 
 def summarise(tables: RunTables) -> list[SizeSummary]:
-    summaries = [
-        SizeSummary(
-            **key,
-            **share_lift(found, tables.seed),
-            lesions=int(found.lesions.sum()),
-            missed=ratio(found, "missed", "lesions", tables.seed),
-            missed_chance=found.missed_chance.sum() / found.lesions.sum(),
-        )
-        for key, found in tables.groups(TABLE, BySize)
-    ]
+    summaries = []
+    for key, every in tables.groups(TABLE, BySize):
+        if len(found := every[~are_false_marks(every, key["mask_source"])]):
+            summary = SizeSummary(
+                **key,
+                **share_lift(found, tables.seed),
+                lesions=int(found.lesions.sum()),
+                missed=ratio(found, "missed", "lesions", tables.seed),
+                missed_chance=found.missed_chance.sum() / found.lesions.sum(),
+            )
+            summaries.append(summary)
     return sorted(summaries, key=lambda row: (row["method"], row["mask_source"], SIZES[row["lesion_size"]]))

@@ -87,7 +87,7 @@ def _measures(
             yield _Measure(model, "reliance", moves.assign(part=moves.excess, whole=1), test)
     for key in maps:
         if key["region"] in attribution.BROKEN_DOWN:
-            scores = tables.read(attribution.TABLE, SHARE, **{name: key[name] for name in attribution.GROUP})  # type: ignore[literal-required]
+            scores = attribution.read_scores(tables, key, SHARE)
             rows = scores.rename(columns=dict(zip(SHARE, ("part", "whole"), strict=True)))
             yield _Measure(key["model"], "lift", rows, key["region"], key["method"], key["mask_source"])
 

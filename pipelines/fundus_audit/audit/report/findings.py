@@ -7,6 +7,7 @@ from typing import Any
 from fundus_audit.audit.analyses.attribution import RegionSummary
 from fundus_audit.audit.analyses.controls import CONTROLS
 from fundus_audit.audit.analyses.convergence import DECIDING_REGIONS
+from fundus_audit.audit.analyses.false_marks import most_healthy_eyes_are_marked
 from fundus_audit.audit.report import verdicts
 from fundus_audit.audit.shortcuts.evidence import FLIPS
 from fundus_audit.audit.shortcuts.names import is_suspect, shortcut_words
@@ -70,7 +71,21 @@ def cautions(summary: Summary) -> list[str]:
             )
     if any(row["mask_source"] == "predicted" for row in summary["regions"]):
         said.append("Scores on predicted masks measure agreement with a segmenter, not with an expert.")
-    return said
+    return [*said, *_mask_cautions(summary)]
+
+
+def _mask_cautions(summary: Summary) -> Iterator[str]:
+    if not (found := summary["false_marks"]):
+        if any((row["region"], row["mask_source"]) == ("lesions", "predicted") for row in summary["regions"]):
+            yield "The share of false marks was not estimated. That needs five patients of grade 0."
+        return
+    marked = 1 - (found["clean"]["value"] or 0)
+    said = f"The segmenter marks lesions in {marked:.0%} of the {found['healthy']:,} eyes of grade 0"
+    if (false := found["false_share"]["value"]) is not None:
+        said += f", which suggests that {false:.0%} of the area that it marks in diseased eyes is false"
+    yield f"{said}. Lifts on predicted lesions leave the eyes of grade 0 out."
+    if most_healthy_eyes_are_marked(found):
+        yield "So the clinical scale is not given for predicted masks. `segment --adapt` makes cleaner ones."
 
 
 def fidelity(summary: Summary, model: str) -> str | None:
