@@ -20,7 +20,7 @@ from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.remote import listed
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.engine.assignment import describe_files
-from fundus_audit.engine.folder import RunFolder
+from fundus_audit.engine.folder import ADAPTATION, RunFolder
 from fundus_audit.engine.lifecycle import SUMMARY_SETTINGS, Job, start_job
 from fundus_audit.engine.model_lookup import describe_model, find_graders, find_model, find_quality_filter
 from fundus_audit.engine.models import Models
@@ -49,7 +49,8 @@ def explain(
     predictors, stored, described = _find_masks(segmenters, dataset, out)
     described |= {"dataset": data.dataset, "models": {name: describe_model(b) for name, b in graders.items()}}
     networks, quality = Models(graders, predictors, settings), find_quality_filter(settings, out)
-    return _run("explain", AuditPlan(dataset, settings, networks, quality, described, stored), resources, out)
+    plan = AuditPlan(dataset, settings, networks, quality, described, stored, adapted=_adapted(segmenters))
+    return _run("explain", plan, resources, out)
 
 
 def score(
@@ -68,7 +69,9 @@ def score(
     maps = {"files": describe_files(files.values()), "span": imported.span, "classes": []}
     described |= {"dataset": data.dataset, "models": {imported.name: maps}, "methods": [IMPORTED]}
     models, quality = Models(segmenters=predictors), find_quality_filter(settings, out)
-    plan = AuditPlan(dataset, settings, models, quality, described, stored, imported, files)
+    plan = AuditPlan(
+        dataset, settings, models, quality, described, stored, imported, files, _adapted(segmenters)
+    )
     return _run("score", plan, resources, out)
 
 
@@ -111,10 +114,16 @@ def fill_tables(job: Job, plan: AuditPlan) -> None:
 def conclude(run: RunFolder, plan: AuditPlan) -> Summary:
     """Write summary.json, unless the tables have not changed since it was."""
     if not run.finished:
-        segmenters = [bundle.segmenter for bundle in plan.models.segmenters]
+        segmenters = [bundle.segmenter for bundle in (*plan.models.segmenters, *plan.adapted)]
         overlap = mark_training_overlap(run, plan.models.grader_specs, segmenters)
         write_json(run.path / "summary.json", summarise(run, overlap, plan.dataset.notes))
     return read_summary(run)
+
+
+def _adapted(segmenters: Sequence[str]) -> list[ModelBundle]:
+    """The segmenter behind stored masks, where `segment --adapt` trained it on those very photographs."""
+    folders = [Path(name, ADAPTATION) for name in segmenters]
+    return [ModelBundle.read(folder) for folder in folders if folder.is_dir()]
 
 
 def _find_masks(

@@ -19,6 +19,7 @@ from fundus_audit.engine.models import Models
 from fundus_audit.engine.quality import QualityFilter
 from fundus_audit.engine.stored_masks import StoredMasks
 from fundus_models.attribution.methods import METHODS
+from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 
 
@@ -34,6 +35,8 @@ class AuditPlan:
     stored_masks: Sequence[StoredMasks | None] = ()
     imported: ImportedMaps | None = None
     heatmap_files: Mapping[str, str] = field(default_factory=dict)
+    adapted: Sequence[ModelBundle] = ()
+    """The segmenter that made `stored_masks`, if it was adapted to them."""
 
     def __post_init__(self) -> None:
         for column in self.settings.by:

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 2
+ADAPTATION = "adaptation"  # the run of its own that `segment --adapt` keeps inside its --out
 # A job that stopped with no more than these has nothing to resume, so its settings may be corrected.
-_NOT_RESULTS = {"run.json", "mlflow.json", "frames", "cameras.parquet"}
+_NOT_RESULTS = {"run.json", "mlflow.json", "frames", "cameras.parquet", ADAPTATION}
 
 
 @dataclass(frozen=True)
