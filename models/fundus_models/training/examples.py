@@ -8,6 +8,8 @@ import numpy as np
 
 from fundus_models.imaging.geometry import Geometry
 
+UNSURE = 127  # Coverage of about a half says nothing of a pixel, so it adds no loss and is not scored.
+
 
 @dataclass(frozen=True)
 class Example:
@@ -22,6 +24,12 @@ class Example:
     plain_path: str | None = None
     """The frame before `flatten` or `clahe`, where the simulator needs it and `path` has had them."""
     geometry: Geometry | None = None
+
+
+def around_middle(middle: np.ndarray, reach: float) -> np.ndarray:
+    """uint8 coverage of a region whose edge is somewhere within `reach` pixels of its boolean `middle`."""
+    distance = cv2.distanceTransform((~middle).view(np.uint8), cv2.DIST_L2, 5)
+    return np.select([middle, distance <= reach], [255, UNSURE]).astype(np.uint8)
 
 
 def sample_marks(coverage: np.ndarray, most: int = 200) -> np.ndarray:

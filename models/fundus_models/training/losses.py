@@ -6,6 +6,7 @@ from torch.nn import functional
 from fundus_models.networks.heads import exceedance_logits
 from fundus_models.networks.unet import region_probabilities
 from fundus_models.specs import Head
+from fundus_models.training.examples import UNSURE
 
 _CELL = 32  # pixels
 _EDGE = 4  # pixels; annotators disagree about the blocks of this size that touch a mask
@@ -38,6 +39,8 @@ def segmentation_loss(
     `logits` is (n, kernels, classes, h, w), `coverage` (n, regions, h, w) in 0..1, `annotated` (n, regions).
     """
     known = annotated[..., None, None]
+    if not exclusive:
+        known = known & ((255 * coverage).round() != UNSURE)
     coverage = coverage * known
     if exclusive:
         loss = _marginal_cross_entropy(logits, coverage, known, smoothing)

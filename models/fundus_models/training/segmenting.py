@@ -19,7 +19,7 @@ from fundus_models.networks.unet import UNetwork
 from fundus_models.pixel_counts import PixelCounts
 from fundus_models.regions import NOT_IN_HEALTHY_EYES
 from fundus_models.training.calibration import RegionTally, Rescaling
-from fundus_models.training.examples import Example
+from fundus_models.training.examples import UNSURE, Example
 from fundus_models.training.hyperparameters import SegmenterTraining
 from fundus_models.training.losses import peak_loss, segmentation_loss
 from fundus_models.training.views import Draw, Frame, Views
@@ -79,7 +79,8 @@ class SegmentingTask:
                 predicted = predict_tiled(network, self.settings, pixels[None])[0].cpu().numpy()
                 healthy = annotated[lesions].all() and not truth[lesions].any()
                 for index in np.flatnonzero(annotated):
-                    counts = PixelCounts.of(predicted[index], truth[index] > 127)
+                    sure = truth[index] != UNSURE
+                    counts = PixelCounts.of(predicted[index][sure], truth[index][sure] > UNSURE)
                     peaks = [counts.highest] if healthy and lesions[index] else []
                     tallies[regions[index]] += RegionTally(counts, peaks)
         return [tallies]

@@ -1,7 +1,7 @@
 """The draws that an epoch makes from its photographs, and what each shows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +85,8 @@ class Views(Dataset):
         _, stored, annotated = self.stored(example)
         plain, coverage = np.load(example.plain_path or example.path), np.array(stored)
         shot = Shot.around(plain, Circle(*(len(plain) / 2,) * 3))
+        if example.geometry:  # The frame's black padding is no retina, whatever the photograph's surround is.
+            shot = replace(shot, field=shot.field & example.geometry.retina())
         if random.random() < self.transplants:
             self._give_lesions(shot, coverage, random)
         shot, stray_light = retake(shot, self.augmentation, random)

@@ -20,6 +20,7 @@ from fundus_models.storage import readable
 # In retina radii, of about 6.5 mm. A lesion's point stands for 0.13 mm, the largest microaneurysm, each way.
 _POINT_RADII = {"OD": 0.14, "MC": MACULA_RADIUS}
 _LESION_POINT_RADIUS = 0.02
+_DISC_MIDDLE = 0.09  # within even a small disc
 
 _OTHER_NAMES = {"hemorrhage": "HE", "exudate": "EX", "cottonwoolspot": "SE", "cws": "SE", "fovea": "MC"}
 _OTHER_NAMES |= {"artifact": "artefacts", "laserscar": "PC", "laser": "PC", "disc": "OD", "disk": "OD"}
@@ -137,6 +138,17 @@ def attach_foveae(dataset: Dataset, path: Path, size: tuple[int, int] | None = N
         macula = Points((centre,), MACULA_RADIUS, size) if any(centre) else Absent()
         maculae[split_suffix(row["image"])[0].lower()] = {"MC": macula}
     dataset.annotate(maculae.__getitem__)
+
+
+def attach_disc_centres(dataset: Dataset, path: Path, size: tuple[int, int]) -> None:
+    """From a layout's table of centres, which were marked on photographs of this size."""
+    centres = {
+        split_suffix(row["image"])[0].lower(): Points(((row.number("x"), row.number("y")),), _DISC_MIDDLE, size)
+        for row in read_table(path, _POINT_COLUMNS)
+    }
+    dataset.records = [
+        replace(record, disc_centre=centres.get(Path(record.path).stem.lower())) for record in dataset.records
+    ]
 
 
 def _attach(dataset: Dataset, marks: Marks, settings: DataSettings) -> None:

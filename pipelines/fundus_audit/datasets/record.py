@@ -35,6 +35,8 @@ class ImageRecord:
     masks: Mapping[str, MaskReference] = field(default_factory=dict)
     columns: Mapping[str, str] = field(default_factory=dict)
     """Its row in the label table, as text, by header."""
+    disc_centre: MaskReference | None = field(default=None, repr=False)
+    """A mask of the disc's middle alone. Training can use it, and an audit cannot."""
 
 
 @dataclass

@@ -20,7 +20,9 @@ from fundus_models.imaging.fingerprint import fingerprint
 from fundus_models.imaging.photograph import PhotographFile, load_photograph
 from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.segmenter import Segmenter
-from fundus_models.training.examples import Example, sample_marks
+from fundus_models.training.examples import Example, around_middle, sample_marks
+
+_DISC_EDGE = 0.13  # retina radii; the farthest that a disc's edge lies beyond its marked middle
 
 
 class Request(NamedTuple):
@@ -69,10 +71,11 @@ class FrameWriter:
         seen = grader_input(self.preprocessing, self._painter.spec if self._painter else None, file)
         photograph, geometry = file.decoded_for(self.preprocessing.size), seen.geometry
         stem = self.folder / hashlib.sha256(record.image_id.encode()).hexdigest()[:24]
-        example = Example(_save(stem.with_suffix(".npy"), painted_frames([seen], self._painter)[0]))
+        path = _save(stem.with_suffix(".npy"), painted_frames([seen], self._painter)[0])
+        example = Example(path, geometry=geometry)
         if self.retakes and (self.preprocessing.flatten or self.preprocessing.clahe):
             plain = _save(stem.with_suffix(".plain.npy"), geometry.image(photograph.picture))
-            example = replace(example, plain_path=plain, geometry=geometry)
+            example = replace(example, plain_path=plain)
         if record.masks.keys().isdisjoint(self.regions):
             return Prepared(record.image_id, fingerprint(photograph), example)
         planes = np.zeros((len(self.regions), *geometry.size), np.uint8)
@@ -82,6 +85,11 @@ class FrameWriter:
                 mask = record.masks[region].read(photograph.source_size, photograph.circle)
                 plane[:] = (geometry.coverage(mask) * 255).round()
                 marks[region] = sample_marks(plane)
+            elif region == "OD" and record.disc_centre:
+                middle = record.disc_centre.read(photograph.source_size, photograph.circle)
+                reach = _DISC_EDGE * photograph.circle.radius * geometry.scale.mean()
+                plane[:] = around_middle(geometry.coverage(middle) > 0.5, reach)
+                marks[region] = np.empty((0, 2), np.float32)  # Patches go to the discs that have outlines.
         example = replace(example, masks_path=_save(stem.with_suffix(".masks.npy"), planes), marks=marks)
         return Prepared(record.image_id, fingerprint(photograph), example)
 

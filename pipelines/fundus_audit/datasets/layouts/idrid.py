@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fundus_audit.datasets.annotations import attach_foveae
+from fundus_audit.datasets.annotations import attach_disc_centres, attach_foveae
 from fundus_audit.datasets.files import find, photographs_in, pictures, require
 from fundus_audit.datasets.labels import attach_label_file
 from fundus_audit.datasets.mask_references import MaskFile, file_or_absent
@@ -22,6 +22,8 @@ def read_grading(root: Path, settings: DataSettings) -> Dataset:
             attach_label_file(found, part, settings, f"*{word}?labels.csv")
             if centres := find(localisation, f"*fovea_center_{word}*.csv"):
                 attach_foveae(found, centres, _SIZE)
+            if centres := find(localisation, f"*od_center_{word}*.csv"):
+                attach_disc_centres(found, centres, _SIZE)
             dataset.extend(found)
     return dataset
 
