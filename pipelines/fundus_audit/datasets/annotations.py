@@ -143,7 +143,9 @@ def attach_foveae(dataset: Dataset, path: Path, size: tuple[int, int] | None = N
 def attach_disc_centres(dataset: Dataset, path: Path, size: tuple[int, int]) -> None:
     """From a layout's table of centres, which were marked on photographs of this size."""
     centres = {
-        split_suffix(row["image"])[0].lower(): Points(((row.number("x"), row.number("y")),), _DISC_MIDDLE, size)
+        split_suffix(row["image"])[0].lower(): Points(
+            ((row.number("x"), row.number("y")),), _DISC_MIDDLE, size
+        )
         for row in read_table(path, _POINT_COLUMNS)
     }
     dataset.records = [
