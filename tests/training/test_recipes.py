@@ -77,7 +77,7 @@ def test_every_grader_recipe_takes_a_step_and_is_explained(name, backbone, eyes,
 )
 def test_a_segmenter_recipes_loss_falls_and_its_bundle_paints_a_grader(name, eyes, tmp_path):
     changes = [*SMALL, "preprocessing.size=128", "patch=96", "patches_per_epoch=6"]
-    changes += ["augmentation={}", "transplants=0"]
+    changes += ["augmentation={}", "transplants=0", "schedule.keep_norms=false"]
     recipe = load_recipe(
         name, [*changes, "schedule.stages=[{epochs: 4, learning_rate: 0.01}]", "schedule.validate_every=4"]
     )
@@ -119,7 +119,7 @@ def test_fine_tuning_starts_from_a_bundle_and_shows_each_photograph_twice(eyes, 
     outputs = fit.network.eval()(Grader.load(origin).inputs(batch[0].numpy()))
     gaps = ((outputs[0] - outputs[1]) ** 2 + (outputs[2] - outputs[3]) ** 2).mean() / 2
     added = fit.task.loss(fit.network, batch, fit.device) - functional.cross_entropy(outputs, batch[1])
-    assert gaps > 0 and added.item() == pytest.approx(0.5 * gaps.item(), rel=0.01, abs=3e-7)
+    assert gaps > 0 and added.item() == pytest.approx(gaps.item(), rel=0.01, abs=3e-7)
     with pytest.raises(InputError, match="supplies the network"):
         load_recipe("starter-bagnet", ["start_from=starter-grader"])
 

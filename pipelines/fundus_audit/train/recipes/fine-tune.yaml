@@ -2,10 +2,12 @@
 grader:
   start_from: starter-grader
   monitor: loss
-  consistency: 0.5
-  augmentation: {rotation: 180, shift: 0.03, scale: 0.1, optics: 0.4, blemishes: 0.4, camera: 0.2}
+  consistency: 1
+  augmentation:
+    {rotation: 180, shift: 0.03, scale: 0.1, brightness: 0.3, saturation: 0.2, colour: 0.08,
+     optics: 0.4, blemishes: 0.4, camera: 0.2}
   schedule:
     batch_size: 16
-    averaging: 0.98
-    validate_every: 10
-    stages: [{epochs: 10, learning_rate: 0.0002, weight_decay: 0.05}]
+    averaging: 0.99
+    validate_every: 20  # Validation photographs are not edited, so they would favour the unsteady early epochs.
+    stages: [{epochs: 20, learning_rate: 0.0003, weight_decay: 0.05}]
