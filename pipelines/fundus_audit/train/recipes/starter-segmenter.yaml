@@ -28,11 +28,10 @@ segmenter:
       validate_every: 16
       stages: [{epochs: 16, learning_rate: 0.0006, backbone_rate: 0.4, weight_decay: 0.02}]
 
-  - regions: [OD, MC, vessels]
+  - regions: [OD, MC]
     sources:
       - {dataset: idrid-segmentation}
       - {dataset: idrid-grading}
-      - {dataset: hrf}
     network: {encoder: mobilenetv4_conv_small.e2400_r224_in1k, decoder: light, channels: [64, 64, 48, 24, 16]}
     preprocessing: {size: 448, flatten: true, mean: [0.502, 0.502, 0.502], std: [0.15, 0.15, 0.15]}
     patches_per_epoch: 1200
@@ -44,5 +43,5 @@ segmenter:
     schedule:
       batch_size: 4
       averaging: 0.99
-      validate_every: 8
-      stages: [{epochs: 8, learning_rate: 0.002, backbone_rate: 0.3, weight_decay: 0.02}]
+      validate_every: 5
+      stages: [{epochs: 5, learning_rate: 0.002, backbone_rate: 0.3, weight_decay: 0.02}]
