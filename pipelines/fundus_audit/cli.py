@@ -1,6 +1,5 @@
 """The `fundus-audit` command. Subcommands are imported only when called, so that help is instant."""
 
-import atexit
 import ctypes
 import gc
 import os
@@ -83,9 +82,7 @@ def set_up_memory() -> None:
 
     This cannot be undone, so the Python API leaves its caller's allocator alone.
     """
-    # Walking the million objects that importing torch leaves takes seconds, at the start and at the exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    gc.set_threshold(100_000)  # Walking the million objects that importing torch leaves takes seconds.
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         trim_threshold, most_mappings, most_arenas = -1, -4, -8  # from malloc.h
         for option, value in ((trim_threshold, 2**31 - 1), (most_mappings, 0), (most_arenas, 1)):

@@ -105,7 +105,7 @@ def test_the_camera_simulator_edits_a_frame_before_it_is_flattened(eyes, tmp_pat
 
 
 def test_fine_tuning_starts_from_a_bundle_and_shows_each_photograph_twice(eyes, small_model, tmp_path):
-    recipe = load_recipe("fine-tune", [f"start_from={small_model}", "schedule.batch_size=4"])
+    recipe = load_recipe("fine-tune", [f"start_from={small_model}", "schedule.batch_size=4", "transplants=0"])
     origin = ModelBundle.read(small_model)
     assert (recipe.grader.network, recipe.grader.head) == (origin.grader.network, origin.grader.head)
     fit, cohort = start(recipe.grader, eyes, tmp_path, keep=6)
@@ -231,3 +231,34 @@ def test_the_sparsest_model_within_the_tolerance_wins():
     )
     assert [choose(trials, tolerance) for tolerance in (0, 0.02, 0.5)] == ["a", "b", "c"]
     assert choose(trials.assign(**{"lambda": 0}), 0.5) == "a"
+
+
+def test_a_healthy_eye_is_shown_again_with_lesions_as_grade_two(eyes, tmp_path):
+    changes = [*SMALL, "preprocessing={size: 256}", "augmentation={flip: false, optics: 1.0e-9}"]
+    recipe = load_recipe("tiny", [*changes, "head={kind: softmax}", "transplants=1", "consistency=1"]).grader
+    offered = Candidates.gather(recipe, DataSettings(data=eyes))
+    writer = FrameWriter(tmp_path, recipe.preprocessing, ("HE", "EX"), retakes=True)
+    task = make_task(recipe, offered.settle(writer))
+    views = task.views(np.random.default_rng(0))
+    given = [index for index, draw in enumerate(views.draws) if draw.lesion_seed is not None]
+    healthy = [example.path for example in task.training if example.truth == 0]
+    assert healthy and sorted(views.draws[index].example.path for index in given[::2]) == sorted(healthy)
+    for index in given[::2]:
+        (first, truth), (second, _) = views[index], views[index + 1]
+        changed = (first != np.load(views.draws[index].example.path)).any(axis=2)
+        assert truth == 2 and np.array_equal(first, second) and 10 < changed.sum() < 0.03 * changed.size
+    with pytest.raises(InputError, match="learns the DR grade"):
+        load_recipe("quality", ["transplants=1", "augmentation.optics=1"])
+
+
+def test_a_segmenter_marks_the_donors_that_have_no_masks(data_folder, tmp_path):
+    data = DataSettings(data=data_folder / "idrid", dataset="idrid-segmentation", split="test", limit=1)
+    (record,) = read_dataset(data).records
+    marker = ModelBundle.read("starter-segmenter")
+    writer = FrameWriter(tmp_path, Preprocessing(size=224), ("EX",), lesion_model=marker)
+    drawn, predicted = (
+        np.load(writer([(replace(record, grade=2, masks=masks), False)])[0].example.masks_path) / 255
+        for masks in (record.masks, {})
+    )
+    assert np.minimum(drawn, predicted).sum() / np.maximum(drawn, predicted).sum() > 0.4
+    assert writer([(replace(record, grade=0, masks={}), False)])[0].example.masks_path is None

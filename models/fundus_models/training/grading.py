@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from fundus_models.networks.inputs import as_images, normalise
 from fundus_models.training.cut_points import confusion_matrix, fit_cut_points, quadratic_kappa
 from fundus_models.training.examples import Example
 from fundus_models.training.fusion import fit_fusion
-from fundus_models.training.hyperparameters import GraderTraining
+from fundus_models.training.hyperparameters import MODERATE, GraderTraining
 from fundus_models.training.losses import grading_loss
 from fundus_models.training.views import Draw, Views
 
@@ -64,11 +64,18 @@ class GradingTask:
             chosen = np.concatenate(
                 [np.resize(random.permutation(chosen[truth == label]), count) for label in np.unique(truth)]
             )
-        size = self.settings.preprocessing.size
-        centre = np.full(2, size / 2)
-        order = random.permutation(chosen).repeat(self.views_together).tolist()
-        draws = [Draw(self.training[i], centre, int(random.integers(2**62))) for i in order]
-        return Views(draws, size, self.settings.augmentation, self.settings.preprocessing)
+        settings = self.settings
+        eyes: list[tuple[Example, int | None]] = [(self.training[i], None) for i in chosen.tolist()]
+        diseased = settings.head.truth(MODERATE, {})
+        donors = [example for example in self.training if example.truth and example.masks_path]
+        if settings.transplants and any(len(marks) for donor in donors for marks in donor.marks.values()):
+            hosts = [eye for eye, _ in eyes if eye.truth == 0 and random.random() < settings.transplants]
+            eyes += [(replace(host, truth=diseased), int(random.integers(2**62))) for host in hosts]
+        size, draws = settings.preprocessing.size, []
+        for index in random.permutation(len(eyes)).repeat(self.views_together).tolist():
+            example, lesion_seed = eyes[index]
+            draws.append(Draw(example, np.full(2, size / 2), int(random.integers(2**62)), None, lesion_seed))
+        return Views(draws, size, settings.augmentation, settings.preprocessing, donors=donors)
 
     def loss(self, network: nn.Module, batch: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
         frames, truth = batch

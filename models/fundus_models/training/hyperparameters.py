@@ -9,6 +9,7 @@ from fundus_models.settings import Settings
 from fundus_models.specs import GraderNetwork, Head, SegmenterPart
 
 Share = Annotated[float, Field(ge=0, le=1)]
+MODERATE = 2  # the grade of an eye with a few haemorrhages or exudates
 
 
 class Augmentation(Settings):
@@ -113,6 +114,8 @@ class GraderTraining(Training):
     """A BagNet's lambda. It weighs the mean absolute evidence, whatever the batch's or frame's size."""
     consistency: NonNegativeFloat = 0
     """Show each photograph twice in a batch, and weigh the squared difference of its outputs by this."""
+    transplants: Share = 0
+    """The share of healthy eyes that are shown again, as grade 2, with lesions from referable eyes."""
 
     @model_validator(mode="after")
     def _suits_head(self) -> Self:
@@ -121,6 +124,8 @@ class GraderTraining(Training):
             raise ValueError(
                 "consistency shows photographs in pairs, so it needs an even schedule.batch_size"
             )
+        if self.transplants and not (self.augmentation.retakes and self.head.truth(MODERATE, {})):
+            raise ValueError("transplants need augmentation.optics, and a head that learns the DR grade")
         if self.evidence_penalty and self.network.kind != "bagnet":
             raise ValueError("only a BagNet has evidence to penalise; remove evidence_penalty (lambda)")
         if self.network.kind == "bagnet" and self.preprocessing.size < 41:

@@ -1,12 +1,48 @@
 """Copy single lesions into another eye, so that neither its camera nor its other lesions give them away."""
 
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
 import cv2
 import numpy as np
 
 from fundus_models.camera.shot import Shot
+from fundus_models.regions import LESIONS
+from fundus_models.training.examples import Example
 
 _WINDOW = 0.16  # retina radii; the side of the square that is copied
 _DARK = 12  # levels; keeps the ratio steady in a channel that is nearly black
+_MOST_TRIES = 20  # in one photograph; about half find room
+_DISEASED_AREAS = (2e-4, 4e-3)  # shares of the retina, from one blot to a few dozen lesions
+
+
+def give_lesions(
+    host: Shot, planes: np.ndarray, donors: Sequence[Example], random: np.random.Generator
+) -> None:
+    """A few, for a segmenter. They are added to the host's `planes`, which have the donors' regions."""
+    for lesion in islice(_lesions(donors, random), random.integers(1, _MOST_TRIES + 1)):
+        transplant(host, planes, *lesion, random)
+
+
+def make_diseased(host: Shot, donors: Sequence[Example], random: np.random.Generator) -> None:
+    """Enough lesions that a grader can see them."""
+    wanted = 255 * np.count_nonzero(host.field) * np.exp(random.uniform(*np.log(_DISEASED_AREAS)))
+    marked = np.zeros((1, *host.field.shape), np.uint8)
+    for pixels, planes, centre in islice(_lesions(donors, random), 10 * _MOST_TRIES):
+        transplant(host, marked, pixels, planes.max(axis=0, keepdims=True), centre, random)
+        if marked.sum() >= wanted:
+            return
+
+
+def _lesions(
+    donors: Sequence[Example], random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Without end, if there are any: a donor's frame, its planes, and a point on one of its lesions."""
+    offers = [(d, marks) for d in donors for kind, marks in d.marks.items() if kind in LESIONS and len(marks)]
+    while offers:
+        donor, marks = offers[random.integers(len(offers))]
+        pixels = np.load(donor.plain_path or donor.path, mmap_mode="r")
+        yield pixels, np.load(str(donor.masks_path), mmap_mode="r"), random.choice(marks)
 
 
 def transplant(

@@ -10,13 +10,12 @@ from torch.utils.data import Dataset
 from fundus_models.camera.shot import Shot
 from fundus_models.imaging.geometry import Circle
 from fundus_models.imaging.preprocessing import Preprocessing
-from fundus_models.regions import LESIONS
 from fundus_models.training.augmentation import random_view, relight, retake, warp
 from fundus_models.training.examples import Example
 from fundus_models.training.hyperparameters import Augmentation
-from fundus_models.training.transplants import transplant
+from fundus_models.training.transplants import give_lesions, make_diseased
 
-_MOST_TRANSPLANTS = 20  # tries in one photograph; about half find room
+Random = np.random.Generator
 
 
 class Draw(NamedTuple):
@@ -26,6 +25,8 @@ class Draw(NamedTuple):
     seed: int
     camera_seed: int | None = None
     """Draws that share one are cut from the same simulated photograph. By default it is `seed`."""
+    lesion_seed: int | None = None
+    """For a grader, it chooses lesions that make the eye diseased, whatever the camera."""
 
 
 class Frame(NamedTuple):
@@ -55,13 +56,16 @@ class Views(Dataset):
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
         """(pixels, truth) for a grader; (pixels, coverage, annotated) for a segmenter."""
-        example, centre, seed, camera_seed = self.draws[index]
+        example, centre, seed, camera_seed, lesion_seed = self.draws[index]
         random = np.random.default_rng(seed)
         view = random_view(self.augmentation, random, centre, self.side)
         zero = 128 if self.preprocessing.flatten else 0
-        frame = (
-            self.retaken(example, camera_seed or seed) if self.augmentation.retakes else self.stored(example)
-        )
+        if lesion_seed is not None:
+            frame = self._simulated(example, random, np.random.default_rng(lesion_seed))
+        elif self.augmentation.retakes:
+            frame = self.retaken(example, camera_seed or seed)
+        else:
+            frame = self.stored(example)
         pixels = relight(warp(frame.pixels, view, self.side, zero), self.augmentation, random, zero)
         if not self.regions:
             return pixels, np.array(example.truth)
@@ -81,14 +85,16 @@ class Views(Dataset):
             self._latest[example.path, seed] = self._simulated(example, np.random.default_rng([seed, 1]))
         return self._latest[example.path, seed]
 
-    def _simulated(self, example: Example, random: np.random.Generator) -> Frame:
+    def _simulated(self, example: Example, random: Random, lesions: Random | None = None) -> Frame:
         _, stored, annotated = self.stored(example)
         plain, coverage = np.load(example.plain_path or example.path), np.array(stored)
         shot = Shot.around(plain, Circle(*(len(plain) / 2,) * 3))
         if example.geometry:  # The frame's black padding is no retina, whatever the photograph's surround is.
             shot = replace(shot, field=shot.field & example.geometry.retina())
+        if lesions:
+            make_diseased(shot, self.donors, lesions)
         if random.random() < self.transplants:
-            self._give_lesions(shot, coverage, random)
+            give_lesions(shot, coverage, self.donors, random)
         shot, stray_light = retake(shot, self.augmentation, random)
         if "artefacts" in self.regions and self.augmentation.blemishes:
             index = self.regions.index("artefacts")
@@ -99,11 +105,3 @@ class Views(Dataset):
             self.preprocessing.enhance(shot.pixels, example.geometry) if example.geometry else shot.pixels
         )
         return Frame(pixels, coverage, annotated)
-
-    def _give_lesions(self, host: Shot, coverage: np.ndarray, random: np.random.Generator) -> None:
-        kinds = [region for region in self.regions if region in LESIONS]
-        offers = [(each, each.marks[k]) for each in self.donors for k in kinds if len(each.marks.get(k, ()))]
-        for _ in range(random.integers(1, _MOST_TRANSPLANTS + 1) if offers else 0):
-            donor, marks = offers[random.integers(len(offers))]
-            pixels = np.load(donor.plain_path or donor.path, mmap_mode="r")
-            transplant(host, coverage, pixels, self.stored(donor).coverage, random.choice(marks), random)

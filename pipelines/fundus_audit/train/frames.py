@@ -19,8 +19,10 @@ from fundus_models.grader import painted_frames
 from fundus_models.imaging.fingerprint import fingerprint
 from fundus_models.imaging.photograph import PhotographFile, load_photograph
 from fundus_models.imaging.preprocessing import Preprocessing
+from fundus_models.segmentation import RegionOutput, segmenter_frames
 from fundus_models.segmenter import Segmenter
 from fundus_models.training.examples import Example, around_middle, sample_marks
+from fundus_models.training.hyperparameters import MODERATE
 
 _DISC_EDGE = 0.13  # retina radii; the farthest that a disc's edge lies beyond its marked middle
 
@@ -48,6 +50,8 @@ class FrameWriter:
     device: str = "cpu"
     retakes: bool = False
     """The simulator will edit these frames, so it needs them without `flatten` or `clahe` too."""
+    lesion_model: ModelBundle | None = field(default=None, repr=False)
+    """It marks the `regions` that a referable eye has no mask of."""
 
     def __call__(self, requests: Sequence[Request]) -> list[Prepared]:
         prepared = []
@@ -61,6 +65,16 @@ class FrameWriter:
     @cached_property
     def _painter(self) -> Segmenter | None:
         return Segmenter.load(self.presegmenter, self.device) if self.presegmenter else None
+
+    @cached_property
+    def _marker(self) -> Segmenter | None:
+        return Segmenter.load(self.lesion_model, self.device).folded() if self.lesion_model else None
+
+    def _predicted(self, record: ImageRecord, file: PhotographFile) -> dict[str, RegionOutput]:
+        if (record.grade or 0) < MODERATE or not self._marker:
+            return {}
+        frames = segmenter_frames([self._marker.spec], file, set(self.regions) - record.masks.keys())
+        return self._marker.predict([frames])[0]
 
     def _prepare(self, record: ImageRecord, held_out: bool) -> Prepared:
         if held_out:
@@ -76,7 +90,8 @@ class FrameWriter:
         if self.retakes and (self.preprocessing.flatten or self.preprocessing.clahe):
             plain = _save(stem.with_suffix(".plain.npy"), geometry.image(photograph.picture))
             example = replace(example, plain_path=plain)
-        if record.masks.keys().isdisjoint(self.regions):
+        predicted = self._predicted(record, file)
+        if record.masks.keys().isdisjoint(self.regions) and not predicted:
             return Prepared(record.image_id, fingerprint(photograph), example)
         planes = np.zeros((len(self.regions), *geometry.size), np.uint8)
         marks = {}
@@ -84,6 +99,9 @@ class FrameWriter:
             if region in record.masks:
                 mask = record.masks[region].read(photograph.source_size, photograph.circle)
                 plane[:] = (geometry.coverage(mask) * 255).round()
+                marks[region] = sample_marks(plane)
+            elif region in predicted:
+                plane[:] = (geometry.coverage(*predicted[region].mask()) * 255).round()
                 marks[region] = sample_marks(plane)
             elif region == "OD" and record.disc_centre:
                 middle = record.disc_centre.read(photograph.source_size, photograph.circle)

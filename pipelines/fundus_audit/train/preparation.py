@@ -27,8 +27,14 @@ class Preparation:
         painter = None if isinstance(recipe, PartRecipe) else recipe.presegmenter
         self.presegmenter = find_model(painter, out) if painter else None
         self.quality = find_quality_filter(recipe, out)
+        self.lesion_model = None
         if isinstance(recipe, PartRecipe):
             self.regions = recipe.regions
+        elif recipe.transplants:
+            self.lesion_model = find_model(recipe.lesion_model, out)
+            self.regions = tuple(
+                region for region in self.lesion_model.segmenter.regions if region in LESIONS
+            )
         else:  # A BagNet's boxes are checked against whatever lesions are marked.
             marked = {region for record in candidates.usable for region in record.masks}
             self.regions = tuple(r for r in LESIONS if r in marked and recipe.network.kind == "bagnet")
@@ -36,6 +42,7 @@ class Preparation:
     def describe(self) -> dict[str, Any]:
         """What the run depends on beyond its recipe."""
         models = {"presegmenter": self.presegmenter, "quality_model": self.quality.model}
+        models["lesion_model"] = self.lesion_model
         if origin := self.candidates.recipe.start_from:
             models["start_from"] = ModelBundle.read(origin)
         digests = {name: bundle.digest for name, bundle in models.items() if bundle}
@@ -44,9 +51,11 @@ class Preparation:
     def run(self, resources: Resources, folder: Path) -> Cohort:
         recipe = self.candidates.recipe
         inputs = recipe.preprocessing, self.regions, self.presegmenter, self.quality
-        writer = partial(FrameWriter, folder, *inputs, retakes=recipe.augmentation.retakes)
+        writer = partial(
+            FrameWriter, folder, *inputs, retakes=recipe.augmentation.retakes, lesion_model=self.lesion_model
+        )
         stages = Stages(lambda request: (request, None), writer, lambda _, prepared: prepared)
-        runs_models = self.presegmenter or self.quality.model
+        runs_models = self.presegmenter or self.quality.model or self.lesion_model
         plan = plan_workers(Resources(gpus_per_worker=resources.gpus_per_worker if runs_models else 0))
 
         def prepare(requests: list[Request]) -> Iterator[Prepared]:

@@ -9,6 +9,7 @@ import yaml
 from pydantic import Field, JsonValue, PositiveInt, ValidationError, model_validator
 
 from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.engine.model_lookup import STARTER_SEGMENTER
 from fundus_audit.engine.quality import QualitySettings
 from fundus_audit.yaml_files import read_yaml
 from fundus_models.bundle import ModelBundle
@@ -45,6 +46,8 @@ class Selection(QualitySettings):
 class GraderRecipe(GraderTraining, Selection):
     presegmenter: str | None = None
     """A segmenter whose lesions are painted on every photograph."""
+    lesion_model: str = STARTER_SEGMENTER
+    """The segmenter that finds lesions for `transplants`, in referable eyes that have no masks."""
     start_from: str | None = None
     """A grader to fine-tune, as a starter's name or a bundle folder. It gives the network and defaults."""
 

@@ -59,6 +59,8 @@ class Holes:
     def _drop_false_marks(self, graded_healthy: bool) -> None:
         """A segmenter takes scars and dust for lesions, which would shield them from their own tests."""
         marked = [name for name in self.planes if is_suspect(name) and name not in ("OD", "rim", "dust")]
+        if self.sources.get("artefacts") == "predicted":  # That may as well be the false one of the two.
+            marked.remove("artefacts")
         dust = self._union(["dust"]) & ~self._union(["EX", "SE"])  # Dust is dark, so it is no exudate.
         false = self.retina if graded_healthy else self._union(marked) | dust
         for name in self.planes.keys() & {"lesions", *LESIONS}:

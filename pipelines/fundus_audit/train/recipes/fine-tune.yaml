@@ -3,6 +3,7 @@ grader:
   start_from: starter-grader
   monitor: loss
   consistency: 1
+  transplants: 1
   augmentation:
     {rotation: 180, shift: 0.03, scale: 0.1, brightness: 0.3, saturation: 0.2, colour: 0.08,
      optics: 0.4, blemishes: 0.4, camera: 0.2}
@@ -10,4 +11,4 @@ grader:
     batch_size: 16
     averaging: 0.99
     validate_every: 20  # Validation photographs are not edited, so they would favour the unsteady early epochs.
-    stages: [{epochs: 20, learning_rate: 0.0003, weight_decay: 0.05}]
+    stages: [{epochs: 20, learning_rate: 0.0005, weight_decay: 0.05}]
