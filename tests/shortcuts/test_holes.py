@@ -1,5 +1,6 @@
 """Which region gets a place that two of them claim."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -15,7 +16,8 @@ from fundus_models.imaging.geometry import Circle
     [("expert", False, "artefacts"), ("predicted", False, "lesions"), ("predicted", True, "artefacts")],
 )
 def test_a_predicted_reflection_takes_a_predicted_lesion_only_in_a_healthy_eye(source, healthy, owner):
-    shot = Shot.around(np.full((128, 128, 3), 120, np.uint8), Circle(64, 64, 64))
+    eye = cv2.circle(np.zeros((128, 128, 3), np.uint8), (64, 64), 62, (160, 90, 40), -1)
+    shot = Shot.around(eye, Circle(64, 64, 62))
     spot = np.zeros((128, 128), np.float32)
     spot[60:68, 60:68] = 1
     regions = {

@@ -10,6 +10,8 @@ import torch
 from torch.nn import functional
 
 from fundus_audit import Audit
+from fundus_audit.datasets.reading import read_dataset
+from fundus_audit.datasets.sample import write_sample
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.train.assembly import assemble_bundle, make_task, starting_weights
 from fundus_audit.train.cohort import Candidates
@@ -20,6 +22,7 @@ from fundus_audit.train.sweeps.space import variants
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.grader import Grader
+from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.networks.weights import load_weights
 from fundus_models.segmenter import Segmenter
 from fundus_models.training.loop import Fit
@@ -233,7 +236,8 @@ def test_the_sparsest_model_within_the_tolerance_wins():
     assert choose(trials.assign(**{"lambda": 0}), 0.5) == "a"
 
 
-def test_a_healthy_eye_is_shown_again_with_lesions_as_grade_two(eyes, tmp_path):
+def test_a_healthy_eye_is_shown_again_with_lesions_as_grade_two(tmp_path):
+    eyes = write_sample(tmp_path / "eyes", count=20, size=256)
     changes = [*SMALL, "preprocessing={size: 256}", "augmentation={flip: false, optics: 1.0e-9}"]
     recipe = load_recipe("tiny", [*changes, "head={kind: softmax}", "transplants=1", "consistency=1"]).grader
     offered = Candidates.gather(recipe, DataSettings(data=eyes))
@@ -247,12 +251,14 @@ def test_a_healthy_eye_is_shown_again_with_lesions_as_grade_two(eyes, tmp_path):
         (first, truth), (second, _) = views[index], views[index + 1]
         changed = (first != np.load(views.draws[index].example.path)).any(axis=2)
         assert truth == 2 and np.array_equal(first, second) and 10 < changed.sum() < 0.03 * changed.size
+    with pytest.raises(InputError, match="No referable eye"):
+        replace(task, training=[e for e in task.training if not e.truth]).views(np.random.default_rng(0))
     with pytest.raises(InputError, match="learns the DR grade"):
         load_recipe("quality", ["transplants=1", "augmentation.optics=1"])
 
 
-def test_a_segmenter_marks_the_donors_that_have_no_masks(data_folder, tmp_path):
-    data = DataSettings(data=data_folder / "idrid", dataset="idrid-segmentation", split="test", limit=1)
+def test_a_segmenter_marks_the_donors_that_have_no_masks(real_data, tmp_path):
+    data = DataSettings(data=real_data / "idrid", dataset="idrid-segmentation", split="test", limit=1)
     (record,) = read_dataset(data).records
     marker = ModelBundle.read("starter-segmenter")
     writer = FrameWriter(tmp_path, Preprocessing(size=224), ("EX",), lesion_model=marker)

@@ -45,7 +45,7 @@ class Rescaling(NamedTuple):
         levels, marked, unmarked = counts.from_level(_FAINTEST)
         if not (marked.any() and unmarked.any()):
             return cls()
-        model = LogisticRegression(C=1e6).fit(
+        model = LogisticRegression(alpha=1e-6).fit(
             np.tile(_log_odds(levels), 2)[:, None], np.repeat([1, 0], len(levels)), np.r_[marked, unmarked]
         )
         slope, offset = model.coef_.item(), model.intercept_.item()

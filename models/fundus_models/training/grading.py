@@ -12,6 +12,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from torch import nn
 
 from fundus_models.attribution.boxes import holds_mask, pick_cells, windows
+from fundus_models.errors import InputError
 from fundus_models.networks import heads
 from fundus_models.networks.bagnet import BagNet
 from fundus_models.networks.graders import build_grader, new_layers
@@ -68,7 +69,9 @@ class GradingTask:
         eyes: list[tuple[Example, int | None]] = [(self.training[i], None) for i in chosen.tolist()]
         diseased = settings.head.truth(MODERATE, {})
         donors = [example for example in self.training if example.truth and example.masks_path]
-        if settings.transplants and any(len(marks) for donor in donors for marks in donor.marks.values()):
+        if settings.transplants:
+            if not any(len(marks) for donor in donors for marks in donor.marks.values()):
+                raise InputError("No referable eye has a lesion to transplant. Give --set transplants=0.")
             hosts = [eye for eye, _ in eyes if eye.truth == 0 and random.random() < settings.transplants]
             eyes += [(replace(host, truth=diseased), int(random.integers(2**62))) for host in hosts]
         size, draws = settings.preprocessing.size, []
