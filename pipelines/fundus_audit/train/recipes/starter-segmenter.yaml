@@ -16,7 +16,7 @@ segmenter:
     transplants: 0.4
     dice_weight: 0.25
     peak_weight: 0.5
-    clean_share: 0.7
+    clean_share: 0.6
     calibrate: true
     validation_share: 0.13
     augmentation:
