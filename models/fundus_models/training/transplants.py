@@ -13,7 +13,7 @@ from fundus_models.training.examples import Example
 _WINDOW = 0.16  # retina radii; the side of the square that is copied
 _DARK = 12  # levels; keeps the ratio steady in a channel that is nearly black
 _MOST_TRIES = 20  # in one photograph; about half find room
-_DISEASED_AREAS = (2e-4, 4e-3)  # shares of the retina, from one blot to a few dozen lesions
+_DISEASED_AREAS = (8e-4, 8e-3)  # shares of the retina, from a few blots to dozens of lesions
 
 
 def give_lesions(

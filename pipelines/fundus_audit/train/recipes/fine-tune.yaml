@@ -6,7 +6,7 @@ grader:
   transplants: 1
   augmentation:
     {rotation: 180, shift: 0.03, scale: 0.1, brightness: 0.3, saturation: 0.2, colour: 0.08,
-     optics: 0.4, blemishes: 0.4, camera: 0.2}
+     optics: 0.25, blemishes: 0.35, camera: 0.1}
   schedule:
     batch_size: 16
     averaging: 0.99
