@@ -27,7 +27,9 @@ def main(idrid: Path, out: Path, size: int) -> None:
     grader = Grader(spec, network)
     inputs = (grader.inputs(grader.frame(PhotographFile(record.path))[None]) for record in records)
     features = torch.cat([network.forward_head(network.forward_features(x), pre_logits=True) for x in inputs])
-    head = LogisticRegression(alpha=10, max_iter=2000).fit(features / features.std(), [r.grade for r in records])
+    head = LogisticRegression(alpha=10, max_iter=2000).fit(
+        features / features.std(), [r.grade for r in records]
+    )
     network.fc.weight.copy_(torch.from_numpy(head.coef_) / features.std())
     network.fc.bias.copy_(torch.from_numpy(head.intercept_))
     grader.bundle().write(out)

@@ -239,7 +239,17 @@ def test_the_sparsest_model_within_the_tolerance_wins():
 def test_a_healthy_eye_is_shown_again_with_lesions_as_grade_two(tmp_path):
     eyes = write_sample(tmp_path / "eyes", count=20, size=256)
     changes = [*SMALL, "preprocessing={size: 256}", "augmentation={flip: false, optics: 1.0e-9}"]
-    recipe = load_recipe("tiny", [*changes, "head={kind: softmax}", "transplants=1", "consistency=1", "per_class=null", "validation_per_class=null"]).grader
+    recipe = load_recipe(
+        "tiny",
+        [
+            *changes,
+            "head={kind: softmax}",
+            "transplants=1",
+            "consistency=1",
+            "per_class=null",
+            "validation_per_class=null",
+        ],
+    ).grader
     offered = Candidates.gather(recipe, DataSettings(data=eyes))
     writer = FrameWriter(tmp_path, recipe.preprocessing, ("HE", "EX"), retakes=True)
     task = make_task(recipe, offered.settle(writer))

@@ -20,7 +20,7 @@ def give_lesions(
     host: Shot, planes: np.ndarray, donors: Sequence[Example], random: np.random.Generator
 ) -> None:
     """A few, for a segmenter. They are added to the host's `planes`, which have the donors' regions."""
-    for lesion in islice(_lesions(donors, random), random.integers(1, _MOST_TRIES + 1)):
+    for lesion in islice(_lesions(donors, random), int(random.integers(1, _MOST_TRIES + 1))):
         transplant(host, planes, *lesion, random)
 
 
