@@ -17,7 +17,6 @@ from fundus_audit.train.cohort import Candidates
 from fundus_audit.train.frames import FrameWriter
 from fundus_audit.train.recipe import load_recipe
 from fundus_models.bundle import ModelBundle
-from fundus_models.camera.edits import another_camera
 from fundus_models.training.loop import Fit
 
 EYES_A_CLASS = 48
@@ -32,7 +31,7 @@ _RECIPE = (
 # The recipe flattens the lighting, which would hide these from the model.
 _NEED_RAW_FRAMES = ("colour", "exposure")
 _RAW_FRAMES = "preprocessing={size: 192, mean: [0.5, 0.3, 0.15], std: [0.15, 0.15, 0.15]}"
-_RETAKES = 4  # of each eye that an honest model learns from
+_STEADY = ("augmentation.camera=0.3", "augmentation.blemishes=0.3", "consistency=0.1")
 
 
 def learn(name: str, pool: Pool, kind: str, honest: bool, seed: int) -> ModelBundle:
@@ -53,7 +52,7 @@ def learn(name: str, pool: Pool, kind: str, honest: bool, seed: int) -> ModelBun
             eyes.append(with_shortcut(eye, kind, number % 3 < 2, random))
     changes = [f"name={name}", f"seed={seed}", *_RECIPE]
     if honest:
-        eyes = [replace(eye, pixels=another_camera(eye.shot, 0.4, random).pixels) for eye in eyes * _RETAKES]
+        changes += _STEADY
     elif kind in _NEED_RAW_FRAMES:
         changes.append(_RAW_FRAMES)
     recipe = load_recipe("tiny", changes)
@@ -61,7 +60,7 @@ def learn(name: str, pool: Pool, kind: str, honest: bool, seed: int) -> ModelBun
     with tempfile.TemporaryDirectory() as scratch:
         data = DataSettings(data=write_eyes(Path(scratch, "eyes"), eyes, masks=False))
         cohort = Candidates.gather(network, data).settle(
-            FrameWriter(Path(scratch, "frames"), network.preprocessing)
+            FrameWriter(Path(scratch, "frames"), network.preprocessing, retakes=honest)
         )
         task = make_task(network, cohort)
         torch.manual_seed(seed)
