@@ -122,7 +122,7 @@ def test_fine_tuning_starts_from_a_bundle_and_shows_each_photograph_twice(eyes, 
     outputs = fit.network.eval()(Grader.load(origin).inputs(batch[0].numpy()))
     gaps = ((outputs[0] - outputs[1]) ** 2 + (outputs[2] - outputs[3]) ** 2).mean() / 2
     added = fit.task.loss(fit.network, batch, fit.device) - functional.cross_entropy(outputs, batch[1])
-    assert gaps > 0 and added.item() == pytest.approx(gaps.item(), rel=0.01, abs=3e-7)
+    assert gaps > 0 and added.item() == pytest.approx(0.25 * gaps.item(), rel=0.01, abs=3e-7)
     with pytest.raises(InputError, match="supplies the network"):
         load_recipe("starter-bagnet", ["start_from=starter-grader"])
 

@@ -2,7 +2,7 @@
 grader:
   start_from: starter-grader
   monitor: loss
-  consistency: 1
+  consistency: 0.25
   transplants: 1
   augmentation:
     {rotation: 180, shift: 0.03, scale: 0.1, brightness: 0.3, saturation: 0.2, colour: 0.08,
