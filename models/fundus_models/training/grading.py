@@ -67,11 +67,9 @@ class GradingTask:
             )
         settings = self.settings
         eyes: list[tuple[Example, int | None]] = [(self.training[i], None) for i in chosen.tolist()]
-        diseased = settings.head.truth(MODERATE, {})
-        donors = [example for example in self.training if example.truth and example.masks_path]
-        if settings.transplants:
-            if not any(len(marks) for donor in donors for marks in donor.marks.values()):
-                raise InputError("No referable eye has a lesion to transplant. Give --set transplants=0.")
+        donors = self._donors() if settings.transplants else []
+        if donors:
+            diseased = settings.head.truth(MODERATE, {})
             hosts = [eye for eye, _ in eyes if eye.truth == 0 and random.random() < settings.transplants]
             eyes += [(replace(host, truth=diseased), int(random.integers(2**62))) for host in hosts]
         size, draws = settings.preprocessing.size, []
@@ -140,6 +138,13 @@ class GradingTask:
             patients = [seen.patient for seen in observations]
             fitted["fusion"] = fit_fusion(outputs, patients, truth, start).model_dump()
         return fitted
+
+    def _donors(self) -> list[Example]:
+        """The diseased eyes that have a lesion to transplant."""
+        donors = [eye for eye in self.training if eye.truth and any(map(len, eye.marks.values()))]
+        if not donors:
+            raise InputError("No referable eye has a lesion to transplant. Give --set transplants=0.")
+        return donors
 
     def _forward(
         self, network: nn.Module, frames: np.ndarray | torch.Tensor, device: torch.device
