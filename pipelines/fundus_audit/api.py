@@ -20,8 +20,8 @@ from fundus_audit.audit.plan import AuditPlan
 from fundus_audit.audit.report import findings
 from fundus_audit.audit.report.charts import lift_chart
 from fundus_audit.audit.report.exports import export_tables
-from fundus_audit.audit.report.gallery import Pictures
 from fundus_audit.audit.report.page import write_report
+from fundus_audit.audit.report.pictures import Pictures
 from fundus_audit.audit.summary import Summary
 from fundus_audit.datasets.files import photograph_record
 from fundus_audit.datasets.reading import annotate, read_dataset
@@ -166,7 +166,8 @@ class AuditResult:
         return maps[method]
 
     def lift_figure(self) -> Figure:
-        return lift_chart({method: rows for (_, method), rows in findings.by_map(self.summary).items()})
+        maps = {method: rows for (_, method), rows in findings.by_map(self.summary).items()}
+        return lift_chart(maps, *self.summary["verdicts"])
 
     def overlay_figure(self, image_id: str) -> Figure:
         """The photograph, its regions, and each map on it."""

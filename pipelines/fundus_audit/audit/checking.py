@@ -65,6 +65,7 @@ class ForScoring(NamedTuple):
     frames: dict[str, Placement]
     curves: dict[str, curves.Plan]
     trials: dict[str, list[tables.Trial]]
+    pictures: dict[tuple[str, str], bytes]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Checking:
     def prepare(self, assignment: CheckAssignment, file: PhotographFile) -> tuple[Request, ForScoring]:
         photograph, record = file.decoded_for(), assignment.record
         geometry, regions = photograph.geometry(self.settings.score_size), _regions(assignment.masks)
-        aside, graders = ForScoring(geometry, regions, [], {}, {}, {}), {}
+        aside, graders = ForScoring(geometry, regions, [], {}, {}, {}, {}), {}
         if assignment.maps:
             for control, placed in controls.model_free_controls(photograph, geometry).items():
                 aside.controls.append((control, None, None, placed))
@@ -95,6 +96,7 @@ class Checking:
             self._edit(copies, assignment)
             inputs |= copies.inputs
             aside.trials.update(dict.fromkeys(alike, copies.trials))
+            aside.pictures.update(copies.pictures)
 
         for model, spec in self.specs.graders.items():
             edits, maps = EditList(), assignment.maps.get(model, {}) if model in aside.frames else {}
@@ -121,6 +123,8 @@ class Checking:
                 copies.paste(MaskedPhotograph(record, PhotographFile(record.path), _regions(masks)))
 
     def score(self, aside: ForScoring, answer: Answer, rows: Rows) -> None:
+        for (test, edit), jpeg in aside.pictures.items():
+            rows.add(tables.EDIT_PICTURES, [{"jpeg": jpeg}], test=test, edit=edit)
         for model, trials in aside.trials.items():
             for trial in trials:
                 rows.add(

@@ -4,8 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import cv2
-
 from fundus_audit.audit.analyses import (
     agreement,
     attribution,
@@ -28,11 +26,12 @@ from fundus_audit.engine.tables import BYTES, Rows, Table
 from fundus_audit.measures.lesions import Lesions
 from fundus_audit.measures.names import IMPORTED, top_share
 from fundus_audit.measures.scorer import Scorer
+from fundus_audit.pages.encoding import jpeg_bytes
 from fundus_models.attribution.methods import METHODS
 from fundus_models.attribution.quadrature import Sampling
 from fundus_models.exchange import Effort, grader_input
 from fundus_models.imaging.locating import NOT_PLACED
-from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.imaging.photograph import Photograph, PhotographFile
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.imaging.placement import Placement
 
@@ -41,6 +40,7 @@ TABLES = (
     *(PREDICTIONS, HEATMAPS, PREVIEWS, MASKS, attribution.TABLE, lesion_sizes.TABLE, clinical.TABLE),
     *(agreement.TABLE, boxes.BOXES, boxes.TABLE, convergence.TABLE, confounding.TABLE, false_marks.TABLE),
 )
+PREVIEW_SIDE = 1024
 _COARSE = 32 * 32  # cells; at 4 kB each, such maps can be kept for every photograph
 
 
@@ -87,13 +87,13 @@ class Explaining:
 
         request, masks = self.masking.prepare(assignment, file)
         if assignment.kept:
-            jpeg = cv2.imencode(".jpg", masks.geometry.image(photograph.pixels)[..., ::-1])[1]
-            aside = aside._replace(preview=jpeg.tobytes())
+            aside = aside._replace(preview=preview(photograph))
         return request._replace(graders=graders), aside._replace(masks=masks)
 
     def score(self, aside: ForScoring, answer: Answer, rows: Rows) -> None:
         rows.add(confounding.TABLE, [aside.properties])
-        maps = self._add_predictions(aside, answer, rows)
+        self._add_predictions(aside, answer, rows)
+        maps = self.heatmaps(aside, answer)
         if not maps or aside.masks is None:
             return
         geometry, predicted = aside.masks.geometry, self.masking.predicted(aside.masks, answer)
@@ -113,7 +113,8 @@ class Explaining:
                     if region.name == "lesions" and plane is not None
                 }
             for source, blobs in lesions[scorer].items():
-                rows.add(lesion_sizes.TABLE, lesion_sizes.rows(blobs, own), **key, mask_source=source)
+                if lesion_sizes.have_sizes(aside.assignment.record, source):
+                    rows.add(lesion_sizes.TABLE, lesion_sizes.rows(blobs, own), **key, mask_source=source)
             if aside.assignment.kept or placed.values.size <= _COARSE:
                 rows.add(HEATMAPS, [heatmap_row(placed)], **key, target=target)
             if method == "evidence":
@@ -132,23 +133,28 @@ class Explaining:
             rows.add(PREVIEWS, [{"jpeg": aside.preview}])
             add_masks(rows, MASKS, regions, geometry)
 
-    def _add_predictions(
-        self, aside: ForScoring, answer: Answer, rows: Rows
+    def heatmaps(
+        self, aside: ForScoring, answer: Answer
     ) -> dict[tuple[str, str], tuple[PlacedMap, str, float | None]]:
-        """Returns each map with its target and completeness gap, by model and method."""
+        """Each map with its target and completeness gap, by model and method."""
         if self.imported and aside.imported:
-            rows.add(PREDICTIONS, [{"model": self.imported.name}])
             return {(self.imported.name, IMPORTED): (aside.imported, "unknown", None)}
-        maps = {}
+        return {
+            (model, method): (heatmap.placed(aside.frames[model]), heatmap.target, heatmap.completeness_gap)
+            for model in self.masking.specs.graders
+            for method, heatmap in answer.explanations[model].heatmaps.items()
+        }
+
+    def _add_predictions(self, aside: ForScoring, answer: Answer, rows: Rows) -> None:
+        if self.imported:
+            rows.add(PREDICTIONS, [{"model": self.imported.name}])
         for model, spec in self.masking.specs.graders.items():
-            prediction, heatmaps, _ = answer.explanations[model]
-            row = prediction_row(spec.head, prediction, aside.assignment.record)
+            row = prediction_row(spec.head, answer.explanations[model].prediction, aside.assignment.record)
             reason = NOT_PLACED if model in aside.without_maps else None
             rows.add(PREDICTIONS, [row], model=model, without_maps=reason)
-            for method, heatmap in heatmaps.items():
-                maps[model, method] = (
-                    heatmap.placed(aside.frames[model]),
-                    heatmap.target,
-                    heatmap.completeness_gap,
-                )
-        return maps
+
+
+def preview(photograph: Photograph) -> bytes:
+    """A JPEG of the square around the retina."""
+    frame = photograph.geometry(min(PREVIEW_SIDE, round(2 * photograph.circle.radius)))
+    return jpeg_bytes(frame.image(photograph.pixels), 90)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fundus_audit.audit.imported import ImportedMaps
 from fundus_audit.audit.label_columns import find_column, label_columns
+from fundus_audit.audit.masking import Masking
 from fundus_audit.audit.options import AuditSettings
 from fundus_audit.audit.shortcuts.names import TESTS, is_suspect
 from fundus_audit.datasets.record import Dataset
@@ -48,6 +50,10 @@ class AuditPlan:
         for skipped in self.settings.skip_tests:
             if skipped.casefold() not in map(str.casefold, tests):
                 raise InputError(f"--skip-tests {skipped} names no test. Choose from {', '.join(tests)}.")
+
+    def masking(self, dust: Mapping[tuple[int, int], np.ndarray]) -> Masking:
+        annotated = {region for record in self.dataset.records for region in record.masks}
+        return Masking(self.settings, self.models.specs, annotated, dust)
 
     @cached_property
     def label_columns(self) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any, TypedDict
 
 from fundus_audit.audit.analyses import (
+    accuracy,
     agreement,
     attribution,
     boxes,
@@ -33,6 +34,7 @@ from fundus_audit.engine.quality import FILTERED
 from fundus_audit.measures.bootstrap import Estimate
 from fundus_audit.measures.grading import grading_agreement
 from fundus_models.attribution.methods import FULL_STEPS
+from fundus_models.specs import Head
 
 
 class Summary(TypedDict):
@@ -55,6 +57,8 @@ class Summary(TypedDict):
     subgroups: list[subgroups.Subgroup]
     confounders: list[confounding.Confounder]
     grading: dict[str, dict[str, Estimate]]
+    screening: list[accuracy.Screening]
+    accuracy_differences: list[accuracy.AccuracyDifference]
     regions: list[attribution.RegionSummary]
     false_marks: false_marks.FalseMarks | None
     """None without predicted lesion masks in five healthy patients."""
@@ -82,10 +86,12 @@ def read_summary(run: RunFolder) -> Summary:
             stored["untested"][model] = [test for test in TESTS if all(row["region"] != test for row in own)]
         added = ("tests", "explained", "model_differences", "subgroups", "confounders")
         stored = {name: [] for name in (*added, "convergence", "failed_checks")} | stored
-    return {"without_maps": {}, "false_marks": None} | stored
+    return {"without_maps": {}, "false_marks": None, "screening": [], "accuracy_differences": []} | stored
 
 
-def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence[str]) -> Summary:
+def summarise(
+    run: RunFolder, heads: Mapping[str, Head], overlap: Mapping[str, int | None], notes: Sequence[str]
+) -> Summary:
     settings, tables = run.settings, RunTables(run)
     reasons = run.table("images", columns=["reason"]).reason.dropna()
     filtered = int(reasons.str.startswith(FILTERED).sum())
@@ -106,7 +112,7 @@ def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence
         grading[name] = grading_agreement(
             tables.cases[tables.cases.model == name], len(model["classes"]), tables.seed
         )
-    if (run.path / convergence.TABLE.file).exists():
+    if run.has(convergence.TABLE.name):
         errors = list(convergence.summarise(tables, chosen_efforts(run), settings["ig_steps"] or FULL_STEPS))
     return Summary(
         photographs={"ok": len(tables.images), "failed": len(reasons) - filtered, "filtered": filtered},
@@ -126,6 +132,8 @@ def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence
         subgroups=list(subgroups.summarise(tables, regions, evidence)),
         confounders=list(confounding.summarise(tables)),
         grading=grading,
+        screening=list(accuracy.summarise(tables, heads)),
+        accuracy_differences=list(accuracy.compare(tables, heads)),
         regions=regions,
         false_marks=marks,
         reliance=[row for each in evidence for row in reliance.summarise(each)],
@@ -133,7 +141,7 @@ def summarise(run: RunFolder, overlap: Mapping[str, int | None], notes: Sequence
         curves=list(curves.summarise(tables)),
         convergence=errors,
         lesion_sizes=lesion_sizes.summarise(tables),
-        clinical=clinical.summarise(tables, experts_only=false_marks.most_healthy_eyes_are_marked(marks)),
+        clinical=clinical.summarise(tables, experts_only=not false_marks.most_healthy_eyes_are_clean(marks)),
         localisation=list(boxes.summarise(tables)),
         agreement=list(agreement.summarise(tables)),
         comparisons=list(comparisons.summarise(tables, regions)),
@@ -147,29 +155,3 @@ def _without_maps(run: RunFolder) -> dict[str, dict[str, int]]:
         return {}
     rows = run.table("predictions", columns=["model", "without_maps"]).dropna()
     return {str(model): dict(Counter(own.without_maps)) for model, own in rows.groupby("model")}
-
-
-def headline_metrics(summary: Summary) -> dict[str, float | None]:
-    """Metrics for MLflow. With one model its name is left out, so that runs of different models line up."""
-    models = summary["settings"]["models"]
-    prefixes = {model: f"{model}/" if len(models) > 1 else "" for model in models}
-    metrics: dict[str, float | None] = {
-        f"photographs/{k}": count for k, count in summary["photographs"].items()
-    }
-    for model, figures in summary["grading"].items():
-        metrics |= {f"{prefixes[model]}grading/{name}": each["value"] for name, each in figures.items()}
-    for row in summary["regions"]:
-        if share := row["measures"].get("attribution_share"):
-            name = f"{prefixes[row['model']]}{row['method']}/{row['region']}_{row['mask_source']}"
-            lift = share["lift"]
-            metrics |= {f"share/{name}": share["mean"], f"lift/{name}": lift["value"]}
-            metrics |= {f"lift_low/{name}": lift["low"], f"lift_high/{name}": lift["high"]}
-    for change in summary["reliance"]:
-        name = f"{prefixes[change['model']]}{change['region']}_{change['mask_source']}"
-        metrics[f"reliance/{name}"] = change["effect"]["value"]
-    for test in summary["tests"]:
-        name = f"{prefixes[test['model']]}{test['test']}"
-        metrics |= {f"shortcut/{name}": test["effect"]["value"], f"flips/{name}": test["flips_any"]}
-    for gap in summary["explained"]:
-        metrics[f"{prefixes[gap['model']]}gap_closed"] = gap["closed"]["value"]
-    return metrics

@@ -40,10 +40,13 @@ def explain(
     """
     if fail_on and not settings.checks:
         raise InputError("--fail-on needs a verdict, which the checks give. Leave out --no-checks.")
-    from fundus_audit.audit.job import explain as run
+    from fundus_audit.audit.job import audit
+    from fundus_audit.audit.planning import AuditInputs
 
     with destination(out) as (folder, shown):
-        summary = run(data, model, segmenter, settings, resources, folder)
+        summary = audit(
+            AuditInputs(data=data, models=model, segmenters=segmenter), settings, resources, folder
+        )
         print_audit(summary, folder, shown, max_failed)
     if not fail_on:
         return

@@ -10,7 +10,7 @@ from fundus_audit.engine.quality import QualitySettings
 from fundus_audit.engine.resources import Resources
 
 DataFlags = Annotated[DataSettings, Parameter(name="*", group="Photographs")]
-ResourceFlags = Annotated[Resources, Parameter(name="*", group="Machines")]
+ResourceFlags = Annotated[Resources, Parameter(name="*", group="Machines and privacy")]
 MaxFailed = Annotated[
     float,
     Parameter(

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fundus_audit.engine.folder import RunFolder
-from fundus_audit.engine.tracking import ui_hint
+from fundus_audit.engine.tracking_store import ui_hint
 
 if TYPE_CHECKING:
     from fundus_audit.audit.summary import Summary

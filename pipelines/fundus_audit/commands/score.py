@@ -40,9 +40,12 @@ def score(
         What predicts the regions that have no expert mask: a model, the folder of a `segment` run, or none.
     """
     from fundus_audit.audit.imported import ImportedMaps
-    from fundus_audit.audit.job import score as run
+    from fundus_audit.audit.job import audit
+    from fundus_audit.audit.planning import AuditInputs
 
+    inputs = AuditInputs(
+        data=data, segmenters=segmenter, heatmaps=heatmaps, imported=ImportedMaps(name, span)
+    )
     with destination(out) as (folder, shown):
-        scoring = AuditSettings(**settings.model_dump())
-        summary = run(data, heatmaps, ImportedMaps(name, span), segmenter, scoring, resources, folder)
+        summary = audit(inputs, AuditSettings(**settings.model_dump()), resources, folder)
         print_audit(summary, folder, shown, max_failed)

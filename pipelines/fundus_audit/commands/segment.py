@@ -65,7 +65,7 @@ def _adapted(name: str, data: DataSettings, steps: int, resources: Resources, ou
 
     base, groups = find_model(name, out), divide(read_dataset(data).records)
     job.lesion_parts(base)
-    with claim_run(out, "segment", {}, may_change=["*"]) as run:
+    with claim_run(out, "segment", {}, may_change=["*"], readers=resources.readable_by) as run:
         if run.settings and not (out / ADAPTATION).exists():
             raise InputError(f"{out} holds masks that were made without --adapt. Choose another --out.")
         print(printing.as_text(job.adapt(base, groups, steps, resources, out / ADAPTATION)))

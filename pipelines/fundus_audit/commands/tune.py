@@ -4,7 +4,7 @@ from fundus_audit.commands.flags import Changes, DataFlags, ResourceFlags
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.engine.destination import lasting_path
 from fundus_audit.engine.resources import Resources
-from fundus_audit.engine.tracking import ui_hint
+from fundus_audit.engine.tracking_store import ui_hint
 from fundus_audit.train.sweeps.space import variants
 
 

@@ -18,7 +18,7 @@ from fundus_models.storage import s3, s3_key
 _SYNC_SECONDS, _LEASE_SECONDS = 5, 60
 _LEASE = ".writer.json"
 # Each of these says that the files beside it are whole, so it is sent after them.
-_SEALS = {"images.parquet", "masked.parquet", "checked.parquet", "summary.json"}
+_SEALS = {"images.parquet", "masked.parquet", "checked.parquet", "pictured.parquet", "summary.json"}
 
 
 def lasting_path(out: Path) -> Path:
@@ -100,7 +100,7 @@ class _Mirror:
             )
         self._renew_lease()
         shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
+        self.folder.mkdir(0o700)
         for name in names - {Path(_LEASE)}:
             if name.parts[0].startswith("parts") and names.isdisjoint(map(name.with_name, _SEALS)):
                 s3().delete_file(f"{self.key}/{name}")

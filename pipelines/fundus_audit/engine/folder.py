@@ -1,7 +1,7 @@
 """The folder that records a run."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from fundus_audit.engine.privacy import Readers, restrict
 from fundus_audit.files import flatten, write_json
 from fundus_models.errors import InputError
 
@@ -66,6 +67,10 @@ class RunFolder:
     def summary(self) -> dict[str, Any]:
         return json.loads((self.path / "summary.json").read_bytes())
 
+    def has(self, table: str) -> bool:
+        """A run from an earlier version lacks the tables that were added since."""
+        return (self.path / f"{table}.parquet").exists()
+
     def table(self, name: str, **options: Any) -> "pd.DataFrame":
         """Options go to `pandas.read_parquet`."""
         import pandas as pd
@@ -77,10 +82,20 @@ class RunFolder:
             )
         return pd.read_parquet(path, **options)
 
+    def rows_of(self, table: str, image_ids: Collection[str]) -> "pd.DataFrame":
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        return self.table(table, filters=pc.field("image_id").isin(pa.array(list(image_ids), pa.string())))
+
 
 @contextmanager
 def claim_run(
-    out: Path, command: str, settings: Mapping[str, Any], may_change: Sequence[str] = ()
+    out: Path,
+    command: str,
+    settings: Mapping[str, Any],
+    may_change: Sequence[str] = (),
+    readers: Readers = "owner",
 ) -> Iterator[RunFolder]:
     """Start a run in `out`, or carry on with the same one. Another run, or a second job, is refused.
 
@@ -102,6 +117,7 @@ def claim_run(
         if held - _NOT_RESULTS:
             refuse_changes(run, command, settings, may_change)
         else:
+            restrict(out, readers)
             for stale in ("mlflow.json", "cameras.parquet"):
                 (out / stale).unlink(missing_ok=True)
             write_json(out / "run.json", record | {"version": version("fundus-audit")})

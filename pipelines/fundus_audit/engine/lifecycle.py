@@ -20,6 +20,7 @@ from fundus_audit.engine.quality import FILTERED
 from fundus_audit.engine.resources import Resources
 from fundus_audit.engine.stages import Failure, Stages, stop_if_fatal
 from fundus_audit.engine.tables import Table
+from fundus_audit.engine.tracking import Results
 from fundus_audit.engine.tracking_process import tracked
 from fundus_models.errors import InputError
 from fundus_models.storage import readable
@@ -45,7 +46,9 @@ def start_job(
 ) -> Iterator["Job"]:
     """Given its `Workers` themselves, as by the Python API, a job prints nothing and logs nothing."""
     with ExitStack() as stack:
-        run = stack.enter_context(claim_run(out, command, settings, _FILE_SETTINGS + SUMMARY_SETTINGS))
+        readers = workers.readable_by if isinstance(workers, Resources) else "owner"
+        may_change = _FILE_SETTINGS + SUMMARY_SETTINGS
+        run = stack.enter_context(claim_run(out, command, settings, may_change, readers))
         ledger = None
         if run.record["version"] == version("fundus-audit"):
             ledger = Ledger(out, assignments, tables)
@@ -54,7 +57,7 @@ def start_job(
             _require_finished(run, settings)
         job = Job(run, settings, ledger, workers, stack)
         if isinstance(workers, Resources):
-            job.log = stack.enter_context(tracked(out, command, settings))
+            job.log = stack.enter_context(tracked(out, command, settings, workers.log_photographs))
         waiting = len(ledger.waiting()) if ledger else 0
         if not waiting:
             job.say("Every photograph is already done.")
@@ -75,7 +78,7 @@ class Job:
         stack: ExitStack,
     ) -> None:
         self.run, self.settings, self.ledger = run, settings, ledger
-        self.log: Callable[..., None] = lambda metrics, *artifacts: None
+        self.log: Callable[[Results], None] = lambda results: None
         self._workers, self._stack, self._quiet = workers, stack, not isinstance(workers, Resources)
         self._device = run.record.get("device")
 
@@ -93,8 +96,10 @@ class Job:
             self.run.note(settings=self.settings)
             ledger.join()
 
-    def process(self, stages: Stages, ledger: Ledger, waiting: Sequence[Assignment]) -> None:
-        """Do these of the ledger's photographs, and save their results."""
+    def process(
+        self, stages: Stages, ledger: Ledger, waiting: Sequence[Assignment], any_device: bool = False
+    ) -> None:
+        """Do these of the ledger's photographs, and save their results. Mere pictures suit `any_device`."""
         if not waiting:
             return
         left = len(ledger.waiting())
@@ -109,7 +114,8 @@ class Job:
                     facts = {"status": "failed", "reason": readable(result.reason), "quality": result.quality}
                     ledger.add(assignment, facts, {})
                 else:
-                    self._require_device(result.device)
+                    if not any_device:
+                        self._require_device(result.device)
                     ledger.add(assignment, result.facts | {"status": "ok"}, result.tables)
                 if not self._quiet:
                     progress.advance(1)

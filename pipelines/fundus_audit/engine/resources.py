@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import NonNegativeFloat, PositiveInt
 
+from fundus_audit.engine.privacy import Privacy
 from fundus_models.errors import InputError
-from fundus_models.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class WorkerPlan:
         return f"{self.workers} workers of {each} each" if self.workers > 1 else f"one worker of {each}"
 
 
-class Resources(Settings):
+class Resources(Privacy):
     workers: PositiveInt | None = None
     """By default as many as the GPUs hold. Without GPUs, one per core, or for training one in all."""
     gpus_per_worker: NonNegativeFloat | None = None

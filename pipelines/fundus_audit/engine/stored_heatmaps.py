@@ -4,8 +4,6 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.tables import BYTES, EXTENT, INTEGER, TEXT, Table
@@ -31,9 +29,11 @@ def heatmap_row(heatmap: PlacedMap) -> dict[str, Any]:
     return {"height": height, "width": width, "values": values, **heatmap.extent._asdict()}
 
 
-def read_heatmaps(run: RunFolder, image_ids: Collection[str]) -> dict[tuple[str, str, str], PlacedMap]:
+def read_heatmaps(
+    run: RunFolder, image_ids: Collection[str], table: Table = HEATMAPS
+) -> dict[tuple[str, str, str], PlacedMap]:
     """The kept maps of these photographs, by image id, model and method."""
-    rows = run.table("heatmaps", filters=pc.field("image_id").isin(pa.array(list(image_ids), pa.string())))
+    rows = run.rows_of(table.name, image_ids)
     return {
         (row["image_id"], row["model"], row["method"]): PlacedMap(
             np.frombuffer(row["values"], "<f4").reshape(row["height"], row["width"]),

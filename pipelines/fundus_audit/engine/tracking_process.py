@@ -8,12 +8,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from fundus_audit.engine.tracking import Tracker
+from fundus_audit.engine.tracking import Results, Tracker
 
 
 @contextmanager
-def tracked(out: Path, experiment: str, parameters: Mapping[str, Any]) -> Iterator[Callable[..., None]]:
-    """Yields `log(metrics, *artifacts)`. The run counts as failed unless that is called."""
+def tracked(
+    out: Path, experiment: str, parameters: Mapping[str, Any], log_photographs: bool
+) -> Iterator[Callable[[Results], None]]:
+    """Yields the function that logs the results. The run counts as failed unless that is called."""
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__], stdin=subprocess.PIPE, bufsize=0
     ) as process:
@@ -24,11 +26,9 @@ def tracked(out: Path, experiment: str, parameters: Mapping[str, Any]) -> Iterat
                 pickle.dump(message, process.stdin)
 
         send(out, experiment, parameters)
-        yield send
+        yield lambda results: send(results, log_photographs)
 
 
 if __name__ == "__main__":
     with suppress(EOFError, KeyboardInterrupt), Tracker.start(*pickle.load(sys.stdin.buffer)) as tracker:
-        metrics, *artifacts = pickle.load(sys.stdin.buffer)
-        tracker.metrics(metrics)
-        tracker.artifacts(*artifacts)
+        tracker.log(*pickle.load(sys.stdin.buffer))

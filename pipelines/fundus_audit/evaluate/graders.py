@@ -22,6 +22,7 @@ from fundus_audit.engine.quality import QualityFilter
 from fundus_audit.engine.requests import Answer, GraderRequest, Request
 from fundus_audit.engine.resources import Resources
 from fundus_audit.engine.tables import Rows
+from fundus_audit.engine.tracking import Results
 from fundus_audit.files import write_json
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
@@ -53,7 +54,7 @@ def evaluate_graders(
         for row in summary["results"]:
             prefix = f"{row['model']}/{row['test_set']}" if len(graders) > 1 else row["test_set"]
             metrics |= {f"{prefix}/{name}": each["value"] for name, each in row["figures"].items()}
-        job.log(metrics, out / "report.html", out / "summary.json")
+        job.log(Results(metrics, private_files=[out / "report.html", out / "summary.json"]))
     return summary
 
 

@@ -14,6 +14,7 @@ from fundus_audit.engine.model_lookup import describe_model
 from fundus_audit.engine.models import Models
 from fundus_audit.engine.opening import photograph_stages
 from fundus_audit.engine.resources import Resources
+from fundus_audit.engine.tracking import Results
 from fundus_audit.evaluate.mask_stages import ComparingMasks
 from fundus_audit.evaluate.overlaps import OVERLAPS
 from fundus_audit.evaluate.segmenter_figures import segmentation_figures
@@ -65,5 +66,5 @@ def evaluate_masks(
         figures = {name.removesuffix(".value"): value for name, value in flatten(regions).items()}
         metrics = {name: value for name, value in figures.items() if name.count(".") == 1}
         report = write_page(__package__, "segmentation.html", out / "report.html", name=out.name, **summary)
-        job.log(metrics, report, out / "summary.json")
+        job.log(Results(metrics, private_files=[report, out / "summary.json"]))
     return summary

@@ -1,1 +1,5 @@
-"""What every report shares: the page shell, numbers, charts and overlays."""
+"""What every page shares: the shell, the viewer, numbers, charts and overlays."""
+
+from pathlib import Path
+
+STATIC = Path(__file__).parent / "static"

@@ -13,11 +13,13 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from fundus_audit.pages.colours import REGION_COLOURS
+from fundus_audit.pages.overlay import HEAT_COLOURS
 from fundus_models.regions import REGIONS, region_words
 
-_COLUMNS, _GAP, _LINE = 6, 6, 18
+_GAP, _LINE = 6, 18
 _BACKGROUND = "#202020"
 _CROP = "crop"  # Not a region: the plane whose outline shows the retina as it was found.
+_HEAT = "heat key"
 
 
 @dataclass(frozen=True)
@@ -33,36 +35,49 @@ class Tile:
     retina: np.ndarray | None = None
 
 
-def outline_regions(pixels: np.ndarray, planes: Mapping[str, np.ndarray]) -> np.ndarray:
-    """A copy of `pixels` with a line just outside each region, so that a one-pixel lesion shows."""
+def outline_regions(
+    pixels: np.ndarray, planes: Mapping[str, np.ndarray], colour: str | None = None
+) -> np.ndarray:
+    """A copy of `pixels` with a line just outside each region, so that a one-pixel lesion shows.
+
+    Over a heatmap, whose colours they share, all the lines take one `colour`.
+    """
     drawn = pixels.copy()
     for region, plane in sorted(planes.items(), key=lambda item: -np.count_nonzero(item[1])):
         inside = (plane > 0).astype(np.uint8)
-        if region in {"OD", "MC"}:  # Their warm colours need a dark edge to show on a retina.
+        if region in {"OD", "MC"} and not colour:  # Their warm colours need a dark edge to show on a retina.
             drawn[cv2.dilate(inside, None, iterations=2) > inside] = 0
         # Outlined, the vessels would hide everything else.
         line = inside if region == "vessels" else cv2.dilate(inside, None) - inside
-        drawn[line > 0] = ImageColor.getrgb(REGION_COLOURS.get(region, "white"))
+        drawn[line > 0] = ImageColor.getrgb(colour or REGION_COLOURS.get(region, "white"))
     return drawn
 
 
-def write_contact_sheet(tiles: Sequence[Tile], path: Path) -> Path:
-    """One picture of all `tiles`, six to a row, under a legend."""
+def write_contact_sheet(
+    tiles: Sequence[Tile], path: Path, columns: int = 6, outlined: Sequence[str] = (), heat_key: bool = False
+) -> Path:
+    """One picture of all `tiles`, under a legend. `outlined` names regions that they already show."""
     shapes = [tile.pixels.shape[:2] for tile in tiles if tile.pixels is not None]
     height, width = np.max(shapes or [(240, 320)], axis=0).tolist()
-    drawn = {region for tile in tiles for region in tile.planes}
+    drawn = {region for tile in tiles for region in tile.planes} | set(outlined)
     names = {region: region_words(region) for region in (*REGIONS, *sorted(drawn)) if region in drawn}
     if any(tile.retina is not None for tile in tiles):
         names[_CROP] = "retina as found"
-    columns = min(max(len(tiles), 1), _COLUMNS)
+    if heat_key:
+        names[_HEAT] = "heat, weak to strong; white lines are regions"
+    columns = min(max(len(tiles), 1), columns)
     across, down = width + _GAP, height + _LINE + _GAP
     top = _GAP + _LINE * ceil(len(names) / columns) + _GAP
     sheet = Image.new("RGB", (columns * across + _GAP, top + ceil(len(tiles) / columns) * down), _BACKGROUND)
     draw = ImageDraw.Draw(sheet)
     for place, (region, name) in enumerate(names.items()):
         x, y = _GAP + place % columns * across, _GAP + place // columns * _LINE
-        draw.rectangle((x, y + 2, x + 12, y + 14), REGION_COLOURS.get(region, "white"))
-        draw.text((x + 18, y), name, "white", _font())
+        if region == _HEAT:
+            swatch = Image.fromarray(HEAT_COLOURS(np.tile(np.linspace(0, 1, 60), (13, 1)), bytes=True))
+        else:
+            swatch = Image.new("RGB", (13, 13), REGION_COLOURS.get(region, "white"))
+        sheet.paste(swatch, (x, y + 2))
+        draw.text((x + swatch.width + 5, y), name, "white", _font())
     letters = width // 8
     for place, tile in enumerate(tiles):
         x, y = _GAP + place % columns * across, top + place // columns * down

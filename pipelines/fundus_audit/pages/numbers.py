@@ -1,5 +1,7 @@
 """Write figures the same way in the terminal and on every page."""
 
+from collections.abc import Sequence
+
 from fundus_audit.measures.bootstrap import Estimate
 
 
@@ -19,3 +21,16 @@ def with_interval(estimate: Estimate) -> str:
 
 def whole_percent(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{fraction:.0%}"
+
+
+def percent_with_interval(estimate: Estimate) -> str:
+    if estimate["value"] is None:
+        return "undefined"
+    interval = "" if estimate["low"] is None else f" [{estimate['low']:z.0%}, {estimate['high']:z.0%}]"
+    return f"{estimate['value']:z.0%}{interval}"
+
+
+def listed(items: Sequence[str], last: str = "and") -> str:
+    if len(items) < 3:
+        return f" {last} ".join(items)
+    return f"{', '.join(items[:-1])}, {last} {items[-1]}"

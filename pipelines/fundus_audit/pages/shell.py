@@ -1,23 +1,26 @@
 """Render a page as one file that opens offline. Every value written into it is escaped."""
 
-import base64
 import io
+import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from PIL import Image
 
 from fundus_audit.files import written_whole
 from fundus_audit.measures.bootstrap import Estimate
 from fundus_audit.measures.names import method_title, region_title
-from fundus_audit.pages.numbers import figure, whole_percent, with_interval
+from fundus_audit.pages import STATIC
+from fundus_audit.pages.encoding import data_uri
+from fundus_audit.pages.numbers import figure, percent_with_interval, whole_percent, with_interval
+from fundus_audit.pages.outline import outlined
 from fundus_models.regions import region_words
+
+_IMPORT = re.compile(r"^import .*\n", re.MULTILINE)
 
 
 def write_page(package: str, template: str, path: Path, **values: Any) -> Path:
@@ -27,27 +30,21 @@ def write_page(package: str, template: str, path: Path, **values: Any) -> Path:
     pages.filters |= {
         "figure": figure,
         "with_interval": with_interval,
+        "percent_with_interval": percent_with_interval,
         "region_title": region_title,
         "region_words": region_words,
         "share": whole_percent,
         "percent": _percent,
+        "thousands": "{:,}".format,
         "fixed": lambda value, digits: "n/a" if value is None else f"{value:.{digits}f}",
         "stacked": _stacked,
         "method_title": method_title,
+        "outlined": outlined,
     }
+    pages.globals["static"] = _static
     with written_whole(path) as partial:
         partial.write_text(pages.get_template(template).render(values), "utf-8")
     return path
-
-
-def data_uri(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def picture_uri(pixels: np.ndarray, quality: int = 82) -> str:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "JPEG", quality=quality, subsampling=0)
-    return data_uri(file.getvalue(), "image/jpeg")
 
 
 def chart_svg(chart: Figure) -> bytes:
@@ -61,6 +58,11 @@ def chart_svg(chart: Figure) -> bytes:
 
 def chart_uri(chart: Figure) -> str:
     return data_uri(chart_svg(chart), "image/svg+xml")
+
+
+def _static(*files: str | Path) -> Markup:
+    """The project's own styles or scripts, by default from `STATIC`. Modules are joined into one."""
+    return Markup("".join(_IMPORT.sub("", (STATIC / file).read_text("utf-8")) for file in files))
 
 
 def _stacked(estimate: Estimate) -> Markup:

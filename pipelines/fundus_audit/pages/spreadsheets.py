@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
 
@@ -17,6 +18,9 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
     Numbers are untouched. The byte-order mark makes Excel read the file as UTF-8.
     """
-    rows = [map(_as_text, row) for row in frame.itertuples(index=False)]
-    safe = pd.DataFrame(rows, columns=frame.columns.map(_as_text), dtype=object)
-    safe.to_csv(path, index=False, encoding="utf-8-sig", quoting=csv.QUOTE_NONNUMERIC)
+    safe = frame.set_axis(range(frame.shape[1]), axis=1)
+    for place, cells in safe.items():
+        if not is_numeric_dtype(cells):
+            safe[place] = cells.astype(object).map(_as_text)
+    header = list(map(_as_text, frame.columns))
+    safe.to_csv(path, header=header, index=False, encoding="utf-8-sig", quoting=csv.QUOTE_NONNUMERIC)

@@ -20,6 +20,7 @@ from fundus_audit.engine.requests import Answer, Request
 from fundus_audit.engine.resources import Resources
 from fundus_audit.engine.stored_masks import MASKS, encode_mask, mask_row, read_mask
 from fundus_audit.engine.tables import Rows
+from fundus_audit.engine.tracking import Results
 from fundus_models.imaging.geometry import Circle, Geometry
 from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.imaging.placed import PlacedMap
@@ -43,7 +44,7 @@ def segment(
         job.complete(photograph_stages(Segmenting(models.specs), models))
         areas = job.run.table("masks", columns=["region", "area_share"])
         found = (areas.area_share > 0).groupby(areas.region, sort=False).mean().to_dict()
-        job.log({f"found/{region}": share for region, share in found.items()})
+        job.log(Results({f"found/{region}": share for region, share in found.items()}))
     return found
 
 

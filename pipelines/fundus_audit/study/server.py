@@ -10,13 +10,14 @@ import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
+from fundus_audit.pages import STATIC
 from fundus_audit.study.answers import check_answer
 from fundus_audit.study.database import Study, picture_path
 from fundus_audit.study.design import MARKS, REVIEW, STRUCTURES
 from fundus_models.errors import InputError
 
 LARGEST_ANSWER = 1_000_000  # bytes
-_STATIC = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
+_STATIC = {path.name: path for path in (*STATIC.iterdir(), *(Path(__file__).parent / "static").iterdir())}
 _MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".jpg": "image/jpeg"}
 _HEADERS = {
     "Cache-Control": "no-store",

@@ -29,7 +29,8 @@ def train(recipe: Recipe, data: DataSettings, resources: Resources, out: Path) -
     preparations = [Preparation(Candidates.gather(network, data), out) for network in recipe.networks]
     settings = describe_recipe(recipe) | {"photographs": [each.describe() for each in preparations]}
     starts = [starting_weights(network) for network in recipe.networks]
-    with claim_run(out, "train", settings) as run, Tracker.start(out, "train", settings) as tracker:
+    claim = claim_run(out, "train", settings, readers=resources.readable_by)
+    with claim as run, Tracker.start(out, "train", settings) as tracker:
         if not run.finished:
             with ray_session():
                 plan = plan_workers(resources, training=True)

@@ -1,7 +1,7 @@
 """Where each map's attribution goes: every measure on every region, beside its chance level."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,11 @@ def _groups(tables: RunTables) -> list[ByMapAndRegion]:
     keys: set[tuple[str, ...]] = set()
     for batch in pq.ParquetFile(tables.run.path / TABLE.file).iter_batches(columns=GROUP):
         keys.update(tuple(row.values()) for row in pa.table(batch).group_by(GROUP).aggregate([]).to_pylist())
+    return in_order(tables, keys)
+
+
+def in_order(tables: RunTables, keys: Collection[tuple[str, ...]]) -> list[ByMapAndRegion]:
+    """Each key holds the values of `GROUP`."""
     settings = tables.run.settings
     regions = [*REGIONS, *sorted({region for _, _, region, _ in keys})]
     orders = list(settings["models"]), settings["methods"], regions, ["expert", "predicted", "derived"]

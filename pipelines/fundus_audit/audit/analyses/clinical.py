@@ -85,12 +85,14 @@ class ClinicalSummary(ByGrade, ShareLift):
 
 
 def summarise(tables: RunTables, experts_only: bool = False) -> list[ClinicalSummary]:
-    """One false mark raises a grade, so masks that mark most healthy eyes cannot support the scale."""
+    """One false mark raises a grade, so predicted masks count only if they leave most healthy eyes clean."""
     summaries = []
     for key, found in tables.groups(TABLE, ByGrade, **({"mask_source": "expert"} if experts_only else {})):
         scored = found[found.attribution_share.notna()]
         lifts = scored.attribution_share / scored.attribution_share_chance
         right = scored.correct.fillna(False) & (scored.truth > 0)
+        if key["mask_source"] == "predicted":  # Where the label differs, the masks may be what is wrong.
+            right &= (scored.grade == scored.supported_grade).fillna(False)
         wrong = lifts[right & (lifts <= 1)].sort_values()
         summary = ClinicalSummary(
             **key,

@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fundus_audit.audit.analyses.attribution import GROUP, RegionSummary, read_scores
@@ -41,6 +42,8 @@ def summarise(tables: RunTables, regions: Sequence[RegionSummary]) -> Iterator[C
         if len(both):
             hits = (both[["hit_x", "hit_y"]].to_numpy() >= 0.5).astype(int)
             figures = agreement(hits[:, 0], hits[:, 1], 2).estimate(both.patient.to_numpy(), tables.seed)
+            if not np.ptp(hits, axis=0).all():  # The formula gives zero, whatever the other one does.
+                figures["kappa"] = Estimate(value=None, low=None, high=None)
             key: ByMapAndRegion = first
             lifts = paired_lifts(scores(i), scores(j), tables.seed)
             yield Comparison(

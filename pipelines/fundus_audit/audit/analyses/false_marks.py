@@ -31,7 +31,7 @@ class FalseMarks(MaskQuality):
 
 
 def summarise(tables: RunTables) -> FalseMarks | None:
-    if not (tables.run.path / TABLE.file).exists():
+    if not tables.run.has(TABLE.name):
         return None
     if not (quality := mask_quality(tables.run.table(TABLE.name).merge(tables.images), tables.seed)):
         return None
@@ -43,5 +43,6 @@ def summarise(tables: RunTables) -> FalseMarks | None:
     return FalseMarks(**quality, lifts=lifts)
 
 
-def most_healthy_eyes_are_marked(found: FalseMarks | None) -> bool:
-    return found is not None and (found["clean"]["value"] or 0) < 0.5
+def most_healthy_eyes_are_clean(found: FalseMarks | None) -> bool:
+    """False where that is unknown."""
+    return found is not None and (found["clean"]["value"] or 0) >= 0.5

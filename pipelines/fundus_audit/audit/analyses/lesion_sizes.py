@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from fundus_audit.audit.run_tables import ByMapAndSource, RunTables, are_false_marks
+from fundus_audit.datasets.mask_references import Points
+from fundus_audit.datasets.record import ImageRecord
 from fundus_audit.engine.tables import INTEGER, NUMBER, TEXT, Table
 from fundus_audit.measures.bootstrap import Estimate, ratio
 from fundus_audit.measures.lesions import Lesions
 from fundus_audit.measures.lift import SHARE, ShareLift, share_lift
 from fundus_audit.measures.scorer import RankedHeatmap
+from fundus_models.regions import LESIONS
 
 TABLE = Table(
     "lesion_sizes",
@@ -19,6 +22,12 @@ TABLE = Table(
     **dict.fromkeys((*SHARE, "missed", "missed_chance"), NUMBER),
 )
 SIZES = {"under 125 µm": 125, "125 to 500 µm": 500, "over 500 µm": np.inf}  # the diameter of an equal circle
+
+
+def have_sizes(record: ImageRecord, mask_source: str) -> bool:
+    """A clicked point is drawn as a disc of a fixed size, which says nothing of the lesion's."""
+    clicked = any(isinstance(mask, Points) for region, mask in record.masks.items() if region in LESIONS)
+    return mask_source != "expert" or not clicked
 
 
 def rows(lesions: Lesions, ranked: RankedHeatmap) -> Iterator[dict[str, Any]]:

@@ -43,15 +43,22 @@ class _Measure(NamedTuple):
     mask_source: str | None = None
 
 
-def summarise(
-    tables: RunTables, maps: Sequence[ByMapAndRegion], models: Sequence[Evidence]
-) -> Iterator[Subgroup]:
+def memberships(tables: RunTables) -> dict[str, pd.Series]:
+    """For each column of --by, every audited photograph's group, by image id."""
     if not tables.run.settings["by"]:
-        return
+        return {}
     columns, grouped = tables.run.table("label_columns"), {}
     audited = tables.images[["image_id"]].merge(columns).set_index("image_id")
     for by in (find_column(columns, typed) for typed in tables.run.settings["by"]):
         grouped[by] = groups(audited[by]) if by in audited else tables.images.set_index("image_id")[by]
+    return grouped
+
+
+def summarise(
+    tables: RunTables, maps: Sequence[ByMapAndRegion], models: Sequence[Evidence]
+) -> Iterator[Subgroup]:
+    if not (grouped := memberships(tables)):
+        return
     for measure in _measures(tables, maps, models):
         rows = measure.rows[["image_id", "patient", "part", "whole"]].dropna()
         for by, membership in grouped.items():

@@ -7,14 +7,15 @@ from typing import Any
 from fundus_audit.audit.analyses.attribution import RegionSummary
 from fundus_audit.audit.analyses.controls import CONTROLS
 from fundus_audit.audit.analyses.convergence import DECIDING_REGIONS
-from fundus_audit.audit.analyses.false_marks import most_healthy_eyes_are_marked
-from fundus_audit.audit.report import verdicts
+from fundus_audit.audit.analyses.false_marks import most_healthy_eyes_are_clean
+from fundus_audit.audit.report import rivalry, verdicts
+from fundus_audit.audit.report.exports import LEFT_OUT_MASKS
 from fundus_audit.audit.shortcuts.evidence import FLIPS
 from fundus_audit.audit.shortcuts.names import is_suspect, shortcut_words
 from fundus_audit.audit.summary import Summary
 from fundus_audit.measures.lift import MeasureLift
 from fundus_audit.measures.names import IMPORTED, method_title, region_title
-from fundus_audit.pages.numbers import figure, whole_percent, with_interval
+from fundus_audit.pages.numbers import figure, listed, whole_percent, with_interval
 from fundus_models.specs import Fidelity
 
 HEADLINE_REGIONS = ("lesions", "OD", "MC", "vessels", "rim", "dust", "outside")
@@ -38,6 +39,19 @@ def headlines(rows: list[RegionSummary]) -> list[tuple[str, MeasureLift]]:
     return [(region_title(row), row["measures"]["attribution_share"]) for row in scored]
 
 
+def highlights(summary: Summary, model: str) -> Iterator[str]:
+    """For each method, the chief regions that get clearly more heat than their area would."""
+    for (owner, method), rows in by_map(summary).items():
+        if owner == model:
+            favoured = [
+                f"{title} {figure(share['lift']['value'])} times"
+                for title, share in headlines(rows)
+                if share["verdict"] == "above chance"
+            ]
+            found = f"favour {listed(favoured)} over chance" if favoured else "clearly favour no region"
+            yield f"Its {method.removesuffix(' maps')} heatmaps {found}."
+
+
 def cautions(summary: Summary) -> list[str]:
     """What the reader must know before trusting the figures."""
     said, total = [], summary["photographs"]["ok"]
@@ -50,6 +64,7 @@ def cautions(summary: Summary) -> list[str]:
         rim = next(row for row in rows if row["region"] == "rim")
         if blank := rim["statuses"].get("blank_map"):
             said.append(f"{blank:,} {method} maps of {model} have no positive evidence, and are not scored.")
+    said += [note for note in summary["notes"] if note.startswith(LEFT_OUT_MASKS)]
     said += _missing_maps(summary)
     said += verdicts.confounding(summary)
     said += _convergence_cautions(summary)
@@ -63,28 +78,38 @@ def cautions(summary: Summary) -> list[str]:
             and share["verdict"] == "below chance"
         ):
             said.append("The maps avoid the lesions. Check their polarity: high values must mean evidence.")
-    for pair in summary["controls"]:
-        if pair["control"] in ("other_patient", "random_weights") and pair["verdict"] != "above chance":
-            said.append(
-                f"On {pair['mask_source']} lesions, {method_title(pair['method'])} of {pair['model']} does "
-                f"not clearly beat {CONTROLS[pair['control']]}."
-            )
+    said += _control_cautions(summary)
     if any(row["mask_source"] == "predicted" for row in summary["regions"]):
         said.append("Scores on predicted masks measure agreement with a segmenter, not with an expert.")
     return [*said, *_mask_cautions(summary)]
 
 
+def _control_cautions(summary: Summary) -> Iterator[str]:
+    unbeaten = defaultdict(list)
+    for pair in summary["controls"]:
+        if pair["verdict"] != "above chance":
+            unbeaten[pair["model"], pair["method"], pair["mask_source"]].append(CONTROLS[pair["control"]])
+    for (model, method, source), controls in unbeaten.items():
+        yield (
+            f"At finding {source} lesions, {method_title(method)} of {model} does not clearly beat "
+            f"{listed(controls, 'or')}."
+        )
+
+
 def _mask_cautions(summary: Summary) -> Iterator[str]:
     if not (found := summary["false_marks"]):
         if any((row["region"], row["mask_source"]) == ("lesions", "predicted") for row in summary["regions"]):
-            yield "The share of false marks was not estimated. That needs five patients of grade 0."
+            yield (
+                "The share of false marks was not estimated. That needs five patients of grade 0, and "
+                "without it the clinical scale is not given for predicted masks."
+            )
         return
     marked = 1 - (found["clean"]["value"] or 0)
     said = f"The segmenter marks lesions in {marked:.0%} of the {found['healthy']:,} eyes of grade 0"
     if (false := found["false_share"]["value"]) is not None:
         said += f", which suggests that {false:.0%} of the area that it marks in diseased eyes is false"
     yield f"{said}. Lifts on predicted lesions leave the eyes of grade 0 out."
-    if most_healthy_eyes_are_marked(found):
+    if not most_healthy_eyes_are_clean(found):
         yield "So the clinical scale is not given for predicted masks. `segment --adapt` makes cleaner ones."
 
 
@@ -134,9 +159,9 @@ def as_text(summary: Summary) -> str:
     lines = [f"Audited {summary['photographs']['ok']:,} photographs.{lift}"]
     for model, figures in summary["grading"].items():
         if figures:
-            lines.append(
-                f"{model}: accuracy {with_interval(figures['accuracy'])}, QWK {with_interval(figures['qwk'])}"
-            )
+            classes = len(summary["settings"]["models"][model]["classes"])
+            accuracy, qwk = with_interval(figures["accuracy"]), with_interval(figures["qwk"])
+            lines.append(f"{model}, on its {classes} classes: accuracy {accuracy}, QWK {qwk}")
     for (model, method), rows in by_map(summary).items():
         lines.append(f"\n{f'{model}, {method}':<44}{'share':>7}{'area':>7}  lift [95% interval]")
         for title, share in headlines(rows):
@@ -152,10 +177,14 @@ def as_text(summary: Summary) -> str:
     lines += verdicts.subgroups(summary)
     for model in summary["verdicts"]:
         lines += _checks(summary, model)
-        sentences = [*verdicts.grounds(summary, model), *verdicts.lesions_explain(summary, model)]
+        sentences = [
+            *verdicts.grounds(summary, model),
+            *verdicts.not_tested(summary, model),
+            *verdicts.lesions_explain(summary, model),
+        ]
         lines.append("\n" + " ".join([f"Verdict: {verdicts.headline(summary, model)}.", *sentences]))
         lines += filter(None, [fidelity(summary, model)])
-    return "\n".join([*lines, "", *verdicts.model_differences(summary), *cautions(summary)]).rstrip()
+    return "\n".join([*lines, "", *rivalry.which_is_better(summary), *cautions(summary)]).rstrip()
 
 
 def _checks(summary: Summary, model: str) -> Iterator[str]:

@@ -1,15 +1,14 @@
 """A model's verdict, and all that it rests on, in plain sentences."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from fundus_audit.audit.analyses.confounding import PROPERTIES
 from fundus_audit.audit.analyses.subgroups import Subgroup
 from fundus_audit.audit.shortcuts.names import shortcut_words
 from fundus_audit.audit.summary import Summary
-from fundus_audit.measures.bootstrap import Estimate
 from fundus_audit.measures.names import method_title
-from fundus_audit.pages.numbers import with_interval
+from fundus_audit.pages.numbers import listed, percent_with_interval, with_interval
 from fundus_models.regions import region_words
 
 
@@ -17,7 +16,7 @@ def headline(summary: Summary, model: str) -> str:
     verdict = summary["verdicts"][model]
     if verdict == "shortcut":
         flagged = [shortcut_words(test) for test in summary["shortcuts"][model]]
-        return f"{model} relies on a shortcut: {_listed(flagged)}"
+        return f"{model} relies on a shortcut: {listed(flagged)}"
     if verdict == "cannot tell":
         return f"{model} is neither cleared nor flagged"
     if model not in summary["grounds"]:
@@ -37,21 +36,27 @@ def grounds(summary: Summary, model: str) -> Iterator[str]:
     found = summary["grounds"][model]
     if found["photographs"]:
         extremes = (
-            f", and {found['extremes']:,} more with the most heat on a suspect" if found["extremes"] else ""
+            f", and {found['extremes']:,} more whose heatmaps looked suspect" if found["extremes"] else ""
         )
-        yield f"This rests on {found['photographs']:,} photographs{extremes}."
+        yield f"This rests on {found['photographs']:,} photographs that were tested{extremes}."
     if summary["verdicts"][model] == "cannot tell":
         reasons = defaultdict(list)
         for doubt in found["doubts"]:
             reasons[doubt["remedy"]].append(doubt["reason"])
         for remedy, alike in reasons.items():
             yield f"{_capital('; '.join(alike))}. {remedy}"
+    vessels = [row for row in summary["reliance"] if (row["model"], row["region"]) == (model, "vessels")]
+    if any(row["verdict"] == "relies" for row in vessels):
+        yield "It also relies on the vessels. That is not counted as a shortcut, as the disease changes them."
+
+
+def not_tested(summary: Summary, model: str) -> Iterator[str]:
     untested = defaultdict(list)
     for test in summary["tests"]:
         if test["model"] == model and test["outcome"] == "not tested":
             untested[test["reason"]].append(shortcut_words(test["test"]))
-    if untested and found["photographs"]:
-        yield f"Not tested: {'; '.join(f'{_listed(tests)} ({why})' for why, tests in untested.items())}."
+    if untested and summary["grounds"][model]["photographs"]:
+        yield f"Not tested: {'; '.join(f'{listed(tests)} ({why})' for why, tests in untested.items())}."
 
 
 def lesions_explain(summary: Summary, model: str) -> Iterator[str]:
@@ -68,16 +73,16 @@ def lesions_explain(summary: Summary, model: str) -> Iterator[str]:
     if gap["closed"]["value"] is None:
         yield "It does not score diseased eyes above healthy ones, so there is no gap for lesions to explain."
         return
-    yield f"Erasing lesions closes {_share(gap['closed'])} of the gap between its scores of {eyes}."
+    yield f"Lesions explain {percent_with_interval(gap['closed'])} of the gap between its scores of {eyes}."
     if gap["still_diseased"] is not None:
-        yield f"Without their lesions, {gap['still_diseased']:.0%} of its calls of disease stand."
+        yield f"With the lesions erased, {gap['still_diseased']:.0%} of its calls of disease stand."
     if gap["pasted"]:
         turned = (
             ""
             if gap["turned_diseased"] is None
             else f", and flips {gap['turned_diseased']:.0%} of healthy calls"
         )
-        opened = _share(gap["opened"])
+        opened = percent_with_interval(gap["opened"])
         yield f"Pasting lesions into {gap['pasted']} healthy eyes opens {opened} of that gap{turned}."
 
 
@@ -85,26 +90,10 @@ def confounding(summary: Summary) -> Iterator[str]:
     linked = [row for row in summary["confounders"] if row["goes_with_label"]]
     if linked:
         named = [f"{PROPERTIES[row['property']][0]} (AUC {row['auc']['value']:.2f})" for row in linked]
-        yield f"In this cohort the label goes with {_listed(named)}."
+        yield f"In this cohort the label goes with {listed(named)}."
     for model, flagged in summary["shortcuts"].items():
         if both := [shortcut_words(test) for test in flagged if any(row["test"] == test for row in linked)]:
-            yield f"{model} reacts to {_listed(both)}, so its accuracy here may be inflated."
-
-
-def model_differences(summary: Summary) -> Iterator[str]:
-    """For each pair of models, the shortcuts on which one is clearly the steadier."""
-    steadier = defaultdict(list)
-    for row in summary["model_differences"]:
-        if row["test"] != "lesions" and (better := row["moved_less"]):
-            worse = row["other"] if better == row["model"] else row["model"]
-            low, high = sorted((row["effect"], row["other_effect"]))
-            steadier[better, worse].append(
-                f"{shortcut_words(row['test'])} ({low:z.2f} SDs against {high:z.2f})"
-            )
-    for (better, worse), tests in steadier.items():
-        yield f"{better} is moved less than {worse} by {_listed(tests)}."
-    if summary["model_differences"] and not steadier:
-        yield "No shortcut test clearly tells the models apart."
+            yield f"{model} reacts to {listed(both)}, so its accuracy here may be inflated."
 
 
 def measure_words(row: Subgroup) -> str:
@@ -128,17 +117,6 @@ def subgroups(summary: Summary) -> Iterator[str]:
             figures = f"{with_interval(row['estimate']):<24}{with_interval(row['difference'])}"
             differs = "  differs" if row["differs"] else ""
             yield f"  {measure_words(row):<48}{row['photographs']:>6}  {figures}{differs}"
-
-
-def _share(estimate: Estimate) -> str:
-    interval = "" if estimate["low"] is None else f" [{estimate['low']:z.0%}, {estimate['high']:z.0%}]"
-    return f"{estimate['value']:z.0%}{interval}"
-
-
-def _listed(items: Sequence[str]) -> str:
-    if len(items) < 3:
-        return " and ".join(items)
-    return f"{', '.join(items[:-1])}, and {items[-1]}"
 
 
 def _capital(text: str) -> str:

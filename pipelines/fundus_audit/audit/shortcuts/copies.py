@@ -4,14 +4,24 @@ import zlib
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from fundus_audit.audit.shortcuts.holes import Holes
 from fundus_audit.audit.shortcuts.names import FAIR_ON_ANY_EYE, is_suspect
-from fundus_audit.audit.shortcuts.tables import CAMERA_EDITS, PASTING, REMOVALS, Trial
+from fundus_audit.audit.shortcuts.tables import (
+    CAMERA_EDITS,
+    PASTED,
+    PASTING,
+    REMOVALS,
+    REMOVED,
+    UNEDITED,
+    Trial,
+)
 from fundus_audit.datasets.record import ImageRecord
 from fundus_audit.measures.coverage import Region
 from fundus_audit.measures.displacement import photograph_random
+from fundus_audit.pages.encoding import jpeg_bytes
 from fundus_models.camera.edits import EDITS, HARMLESS
 from fundus_models.camera.retouching import Retoucher
 from fundus_models.camera.shot import USUAL_DETAIL, Shot
@@ -21,6 +31,7 @@ from fundus_models.imaging.photograph import EditedPhotograph, PhotographFile
 from fundus_models.specs import GraderSpec
 
 CONTROL_COUNT = 3  # for a removal that the verdict rests on; the others have one
+PICTURE_SIDE = 400  # of an edit in the report
 
 
 def detail_for(spec: GraderSpec, seen: GraderInput) -> int:
@@ -47,9 +58,11 @@ class Copies:
         self.record, self.graders, self.detail, self.seed = eye.record, graders, detail, seed
         self.inputs: dict[str, list[GraderInput]] = {model: [] for model in graders}
         self.trials: list[Trial] = []
+        self.pictures: dict[tuple[str, str], bytes] = {}
+        """A small JPEG of each copy that is no control, by test and edit."""
         self._count, self.original = 0, eye.file.decoded_for()
         self.retoucher, self.holes = self._opened(eye)
-        self._add(self.retoucher.shot)
+        self._add(self.retoucher.shot, UNEDITED)
         self._erased: tuple[Shot, int] | None = None
 
     def remove(self, region: str) -> None:
@@ -63,7 +76,7 @@ class Copies:
             edited = (
                 self._without_lesions()[1]
                 if region == "lesions"
-                else self._add(self.retoucher.erased(hole, self.holes.lesions))
+                else self._add(self.retoucher.erased(hole, self.holes.lesions), (region, REMOVED))
             )
             places = [self._add(self.retoucher.erased(control, self.holes.lesions)) for control in controls]
             self.trials.append(Trial(REMOVALS, columns | {"status": "ok"}, edited, places))
@@ -84,7 +97,7 @@ class Copies:
         controls = [self._add(edit(shot, self._random(name))) for name, edit in HARMLESS.items()]
         for test in tests:
             for name, edit in EDITS[test].items():
-                edited = self._add(edit(shot, self._random(name)))
+                edited = self._add(edit(shot, self._random(name)), (test, name))
                 columns = {"test": test, "edit": name, "lesions": lesions}
                 self.trials.append(Trial(CAMERA_EDITS, columns, edited, controls, before))
 
@@ -95,10 +108,8 @@ class Copies:
             return
         disc = self.holes.planes.get("OD", np.zeros_like(self.holes.retina))
         mirrored = _disc_side(self.holes) * _disc_side(holes) < 0
-        edited, control = (
-            self._add(self.retoucher.pasted(theirs, hole, disc, mirrored))
-            for hole in (holes.lesions, *controls)
-        )
+        edited = self._add(self.retoucher.pasted(theirs, holes.lesions, disc, mirrored), PASTED)
+        control = self._add(self.retoucher.pasted(theirs, controls[0], disc, mirrored))
         columns = {"donor": donor.record.image_id, "mask_source": holes.sources["lesions"]}
         self.trials.append(Trial(PASTING, columns, edited, [control]))
 
@@ -115,20 +126,28 @@ class Copies:
             return self.retoucher.shot, 0
         if self._erased is None:
             shot = self.retoucher.erased(self.holes.lesions, self.holes.lesions)
-            self._erased = shot, self._add(shot)
+            self._erased = shot, self._add(shot, ("lesions", REMOVED))
         return self._erased
 
-    def _add(self, shot: Shot) -> int:
+    def _add(self, shot: Shot, pictured_as: tuple[str, str] | None = None) -> int:
         """Returns the copy's place. Models with the same preprocessing share its frame."""
         edited = EditedPhotograph(shot.photograph, self.original)
         for model, spec in self.graders.items():
             self.inputs[model].append(grader_input(spec.preprocessing, spec.presegmenter, edited))
+        if pictured_as:
+            self.pictures[pictured_as] = _picture(shot)
         self._count += 1
         return self._count - 1
 
     def _random(self, purpose: str) -> np.random.Generator:
         """Each edit has its own draws, so that skipping one test changes no other."""
         return photograph_random(self.seed, self.record.image_id, zlib.crc32(purpose.encode()))
+
+
+def _picture(shot: Shot) -> bytes:
+    """The whole frame, because some edits are to the surround."""
+    scale = min(1, PICTURE_SIDE / max(shot.size))
+    return jpeg_bytes(cv2.resize(shot.pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), 72)
 
 
 def _disc_side(holes: Holes) -> float:

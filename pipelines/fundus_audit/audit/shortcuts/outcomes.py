@@ -19,7 +19,7 @@ _RARE_MARK = 2  # times the most that any control leads its own photograph's oth
 _WAYS_TO_FLAG = 4  # the mean, large moves, and flips at two cut-offs
 
 Outcome = Literal["flagged", "cannot tell", "passed", "not tested"]
-_WORST_FIRST = ("flagged", "cannot tell", "passed", "not tested")
+WORST_FIRST = ("flagged", "cannot tell", "passed", "not tested")
 
 
 class Shares(TypedDict):
@@ -56,7 +56,7 @@ def run_tests(evidence: Evidence) -> Iterator[ShortcutResult]:
     results = _together(evidence, [each for test in evidence.tests for each in _series(evidence, test)])
     for test in evidence.tests:
         own = [result for result in results if result["test"] == test]
-        yield min(own, key=lambda result: _WORST_FIRST.index(result["outcome"]))
+        yield min(own, key=lambda result: WORST_FIRST.index(result["outcome"]))
 
 
 def _together(evidence: Evidence, series: list[_Series]) -> list[ShortcutResult]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fundus_audit.engine.tables import FLAG, INTEGER, NUMBER, NUMBERS, TEXT, Table
+from fundus_audit.engine.tables import BYTES, FLAG, INTEGER, NUMBER, NUMBERS, TEXT, Table
 from fundus_models.exchange import Prediction
 from fundus_models.specs import Head
 
@@ -25,7 +25,10 @@ REMOVALS = Table(
 )
 CAMERA_EDITS = Table("camera_edits", **dict.fromkeys(("model", "test", "edit", "lesions"), TEXT), **_RESULT)
 PASTING = Table("pasting", **dict.fromkeys(("model", "donor", "mask_source"), TEXT), **_RESULT)
-TABLES = (REMOVALS, CAMERA_EDITS, PASTING)
+# `test` is a removed region, a camera test or `pasting`. It is empty for the unedited photograph.
+EDIT_PICTURES = Table("edit_pictures", 256, test=TEXT, edit=TEXT, jpeg=BYTES)
+TABLES = (REMOVALS, CAMERA_EDITS, PASTING, EDIT_PICTURES)
+UNEDITED, REMOVED, PASTED = ("", ""), "removed", ("pasting", "pasted")
 
 
 class Trial(NamedTuple):
@@ -50,7 +53,7 @@ class Trial(NamedTuple):
             "call": before.predicted,
             "edited_call": edited.predicted,
         }
-        for cut_off, lowest in _lowest_positive_classes(head).items():
+        for cut_off, lowest in lowest_positive_classes(head).items():
             flips = [
                 (each.predicted >= lowest) != (before.predicted >= lowest) for each in (edited, *controls)
             ]
@@ -58,7 +61,7 @@ class Trial(NamedTuple):
         return {**self.columns, **row}
 
 
-def _lowest_positive_classes(head: Head) -> dict[str, int]:
+def lowest_positive_classes(head: Head) -> dict[str, int]:
     """By cut-off, for those that the model's classes can tell."""
     if head.label != "grade" or head.kind == "multilabel":
         return {"any": 1}

@@ -1,7 +1,7 @@
 // The three kinds of question. Each edits a draft, lists its controls, and gives its answer once complete.
 // A control is { label, key, act } with optional { pressed, disabled, colour }.
 
-import { COLOURS } from "./viewer.js";
+export const COLOURS = { MA: "#00e5ff", HE: "#5c8dff", EX: "#3dff6e", SE: "#ffffff", artefact: "#b0b0b0", other: "#ff6bf0" };
 
 const grading = (state, draft) => ({
   groups: () => [
@@ -59,12 +59,10 @@ function annotation(state, draft) {
         ],
       },
     ],
-    click(point, remove, viewer) {
+    click(point, { erase, mark }, viewer) {
       viewer.overlay = true;
-      if (!remove) return change([...draft.marks, { region, ...point }]);
-      const distance = (mark) => viewer.distance(mark, point);
-      const [nearest] = draft.marks.filter((mark) => distance(mark) < 14).sort((a, b) => distance(a) - distance(b));
-      if (nearest) change(draft.marks.filter((mark) => mark !== nearest));
+      if (!erase) return change([...draft.marks, { region, ...point }]);
+      if (mark >= 0) change(draft.marks.toSpliced(mark, 1));
     },
     answer: () => (draft.marks.length > 0 || draft.nothing) && { marks: draft.marks },
   };

@@ -1,20 +1,15 @@
 // Takes a reader through their cases. Text from the server is only ever set as text, never as HTML.
 
-import { TASKS } from "./forms.js";
+import { $, element } from "./elements.js";
+import { COLOURS, TASKS } from "./forms.js";
 import { Viewer } from "./viewer.js";
-
-const $ = (id) => document.getElementById(id);
-const element = (tag, properties, ...children) => {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-};
 
 let state, form, draft; // the server's last word, and the open case's question and unsent answer
 let shownAt = null; // when the clock last started; null while it is stopped
 let controls = [];
 const pictures = new Map();
-const viewer = new Viewer($("picture"), (point, remove) => act(() => form.click?.(point, remove, viewer)));
+const viewer = new Viewer($("picture"), { onTap: (point, tap) => act(() => form.click?.(point, tap, viewer)) });
+viewer.magnifier = true;
 
 async function request(path, body) {
   const response = await fetch(path, { method: body ? "POST" : "GET", body, signal: AbortSignal.timeout(30000) });
@@ -96,7 +91,8 @@ async function showCase() {
   const kept = JSON.parse(localStorage.getItem(draftKey()));
   draft = kept ? { ...kept, interrupted: true } : { seconds: 0, interrupted: false, note: "" };
   form = TASKS[current.task].form(state, draft);
-  Object.assign(viewer, { scene: { photograph, heatmap, boxes: current.boxes }, overlay: true });
+  viewer.overlay = true;
+  viewer.show({ photograph, heatmap, boxes: current.boxes });
 
   $("title").textContent = TASKS[current.task].title;
   $("count").textContent = `${done + 1} of ${total}`;
@@ -138,7 +134,7 @@ function refresh() {
   $("tools").replaceChildren(...tools.map(button));
   document.querySelectorAll("aside button")[focused]?.focus();
   $("submit").disabled = !form.answer();
-  viewer.scene.marks = draft.marks;
+  viewer.scene.marks = draft.marks?.map((mark) => ({ ...mark, colour: COLOURS[mark.region] }));
   viewer.draw();
 }
 

@@ -45,7 +45,8 @@ def tune(variants: Sequence[Variant], data: DataSettings, resources: Resources, 
         "photographs": [each.describe() for each in preparations.values()],
     }
     starts = [starting_weights(variant.recipe.networks[0]) for variant in variants]
-    with claim_run(out, "tune", settings) as run, Tracker.start(out, "tune", settings) as tracker:
+    claim = claim_run(out, "tune", settings, readers=resources.readable_by)
+    with claim as run, Tracker.start(out, "tune", settings) as tracker:
         if not run.finished:
             with ray_session():
                 _sweep(variants, starts, preparations, resources, out, tracker)

@@ -1,0 +1,1 @@
+"""Single photographs: what is known of each, which ones get pictures, and how those are stored."""

@@ -1,0 +1,68 @@
+"""The terms that a clinician may not know: by name, a pattern of its spellings, and what it means."""
+
+TERMS = {
+    "DR": ("DR", "diabetic retinopathy. Any DR is grade 1 or worse, and referable DR is grade 2 or worse."),
+    "Shortcut": (
+        "[Ss]hortcuts?",
+        "something other than the disease that sways a model, and may not be there in another clinic.",
+    ),
+    "Disease score": ("disease scores?", "the model's own measure of how diseased an eye looks."),
+    "SD": (
+        "SDs?",
+        "standard deviation, or how far a typical eye's disease score lies from the mean.",
+    ),
+    "Rim": ("rim", "the outer edge of the round picture of the retina."),
+    "Surround": ("surround", "the dark frame outside the retina, with any caption or notch in it."),
+    "Control": ("[Cc]ontrols?", "a harmless edit or an uninformed map, which shows what happens by chance."),
+    "Heatmap": ("[Hh]eatmaps?", "a picture of where in the photograph a model found its evidence."),
+    "Attribution": ("[Aa]ttribution", "the heat in a heatmap."),
+    "Lift": ("[Ll]ifts?", "a region's share of the heat over its share of the area. Chance is 1."),
+    "Mask": (
+        "[Mm]asks?",
+        "the outline of a lesion or structure. A person drew an expert mask, and software a predicted one.",
+    ),
+    "Segmenter": ("segmenter", "a second model, which outlines lesions and structures."),
+    "Grad-CAM": ("Grad-CAM", "a coarse heatmap, read from one of the model's last layers."),
+    "HiResCAM": ("HiResCAM", "a coarse heatmap like Grad-CAM, which weighs each place by itself."),
+    "Integrated Gradients": (
+        "Integrated Gradients",
+        "a fine heatmap, which shares the disease score out among the pixels.",
+    ),
+    "SmoothGrad": ("SmoothGrad", "a fine heatmap of the pixels to which the score is most sensitive."),
+    "Occlusion": ("Occlusion", "a heatmap of how far the score falls when each patch is hidden."),
+    "LIME": ("LIME", "a heatmap fitted to the scores of copies with random patches hidden."),
+    "RISE": ("RISE", "a heatmap averaged over copies with random areas hidden."),
+    "Activation map": ("Activation map", "where the model's last layer responds, to any class."),
+    "BagNet evidence": (
+        "BagNet",
+        "a heatmap from a model that judges each small patch alone, and adds up the results.",
+    ),
+    "Another patient's map": ("another patient(?:'|&#39;)s map", "a real heatmap, laid on the wrong eye."),
+    "Randomised weights": (
+        "randomised weights",
+        "the heatmap of the same model after all that it learned has been scrambled.",
+    ),
+    "Centre prior": ("centre prior", "a map that is simply hottest in the middle."),
+    "Edge filter": ("edge filter", "a map that is simply hot wherever the photograph has an edge."),
+    "Sensitivity": ("[Ss]ensitivity", "the share of the eyes with a finding that are called so."),
+    "Specificity": ("[Ss]pecificity", "the share of the eyes without a finding that are called so."),
+    "PPV and NPV": ("PPV|NPV", "the shares of the positive and of the negative calls that are right."),
+    "F1": ("F1", "a mean of the share of findings that are caught and the share of calls that are right."),
+    "QWK": (
+        "QWK",
+        "quadratic weighted kappa, an agreement with the grades in which a near miss costs less than a far "
+        "one. Chance is 0, and 1 is perfect.",
+    ),
+    "Kappa": ("[Kk]appa", "agreement beyond chance. Chance is 0, and 1 is perfect."),
+    "MCC": ("MCC", "Matthews's correlation of the calls with the labels. Chance is 0, and 1 is perfect."),
+    "AUC": ("AUCs?", "the chance that a diseased eye has a higher value than a healthy one. 0.5 is no link."),
+    "AUPR": ("AUPR|average precision", "the mean share of marked pixels that are right, over all cut-offs."),
+    "ECE and Brier": ("ECE|Brier", "two measures of how far the stated confidence is off. Lower is better."),
+    "IoU": ("IoU", "the area that two regions share, over the area that they cover together."),
+    "Dice": ("Dice", "the area that two regions share, over their mean area."),
+    "Otsu's threshold": ("Otsu", "the level that best divides a heatmap into a hot part and a cold one."),
+    "Hit": ("hits?", "the hottest part of a heatmap touches the region."),
+    "Pointing": ("pointing", "the single hottest spot of a heatmap lies in the region."),
+    "ICDR": ("ICDR", "the international clinical scale of diabetic retinopathy, from grade 0 to 4."),
+    "Tukey p": ("Tukey", "a p-value that allows for comparing every pair of arms."),
+}
