@@ -12,8 +12,9 @@ _TAG = re.compile(r"<[^>]*>")
 _FEWEST_LISTED = 3
 
 
-def outlined(body: str) -> Markup:
+def outlined(rendered: Markup) -> Markup:
     """The first screen is what comes before the first plain <h2>. Its terms and the contents follow it."""
+    body = str(rendered)  # or whatever is joined to it would be escaped
     sections = list(_SECTION.finditer(body))
     ends = [*(section.start() for section in sections), len(body)]
     unexplained = dict(TERMS)

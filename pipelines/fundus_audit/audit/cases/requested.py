@@ -34,14 +34,21 @@ def add_cases(run: RunFolder, typed: Sequence[str]) -> None:
 
 
 def _image_ids(run: RunFolder, typed: Sequence[str]) -> list[str]:
-    """A file's name will do for its id."""
+    """A file's name will do for its id, if no other photograph has that name."""
     reasons = run.table("images", columns=["image_id", "reason"]).fillna("").set_index("image_id").reason
-    found = []
+    ids, found = reasons.index, []
     for name in typed:
-        image_id = name if name in reasons.index else name.removesuffix(Path(name).suffix)
-        if image_id not in reasons.index:
-            alike = get_close_matches(name, reasons.index, 3) or reasons.index[:3].tolist()
-            raise InputError(f"--case {name} is not in this run. Its ids are like {', '.join(alike)}.")
+        stem = name.removesuffix(Path(name).suffix)
+        named = (
+            [name]
+            if name in ids
+            else ids[(ids == stem) | ids.str.endswith((f"/{stem}", f"/{name}"))].tolist()
+        )
+        if len(named) != 1:
+            alike = named[:3] or get_close_matches(name, ids, 3) or ids[:3].tolist()
+            problem = "could be several photographs" if named else "is not in this run"
+            raise InputError(f"--case {name} {problem}. Give an id such as {', '.join(alike)}.")
+        (image_id,) = named
         if reasons[image_id]:
             raise InputError(f"--case {name} was not audited: {reasons[image_id]}.")
         found.append(image_id)

@@ -62,7 +62,7 @@ def _answers(tables: RunTables) -> Iterator[Column]:
     for model, own in predictions.groupby("model", sort=False):
         right = own.correct.map({True: "right", False: "wrong"})
         yield Column(f"call/{model}", "Call", "fact", own.predicted_label, model)
-        yield Column(f"correct/{model}", "Right or wrong", "filter", right, model)
+        yield Column(f"correct/{model}", "Exact call is", "filter", right, model)
         yield Column(f"score/{model}", "disease score", "ranking", own.disease_score, model, "Answer")
         yield Column(f"confidence/{model}", "confidence", "ranking", own.confidence, model, "Answer")
 

@@ -34,7 +34,8 @@ class CaseEdits:
 
     def shown(self, most_pictured: int | None) -> dict[str, Any]:
         """For the page. The first `most_pictured` edits have their pictures."""
-        edits, pictures = [], {}
+        edits = []
+        pictures: dict[str, str] = {}
         for place, (key, rows) in enumerate(self.results.items()):
             pair = (_ERASED if rows[0]["lesions"] == "erased" else UNEDITED, key)
             if most_pictured is None or place < most_pictured:

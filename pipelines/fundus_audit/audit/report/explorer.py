@@ -116,7 +116,7 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 
 
 def _pictures(run: RunFolder, order: Sequence[str], requested: Sequence[str], room: float) -> dict[str, str]:
-    cases = {}
+    cases: dict[str, str] = {}
     with ThreadPoolExecutor(4) as pool:
         for batch in batched(order, _AT_ONCE):
             made = pool.map(partial(_case, Pictures(run, batch)), batch)

@@ -108,9 +108,10 @@ def _mask_cautions(summary: Summary) -> Iterator[str]:
     said = f"The segmenter marks lesions in {marked:.0%} of the {found['healthy']:,} eyes of grade 0"
     if (false := found["false_share"]["value"]) is not None:
         said += f", which suggests that {false:.0%} of the area that it marks in diseased eyes is false"
-    yield f"{said}. Lifts on predicted lesions leave the eyes of grade 0 out."
+    said += ". Lifts on predicted lesions leave the eyes of grade 0 out."
     if not most_healthy_eyes_are_clean(found):
-        yield "So the clinical scale is not given for predicted masks. `segment --adapt` makes cleaner ones."
+        said += " The clinical scale is not given for these masks, and segment --adapt makes cleaner ones."
+    yield said
 
 
 def fidelity(summary: Summary, model: str) -> str | None:

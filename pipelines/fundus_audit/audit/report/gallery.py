@@ -46,7 +46,8 @@ def gallery(run: RunFolder, table: CaseTable, figure: Path) -> Gallery | None:
         ranking.values.dropna(), pictured, kinds, max(1, min(EACH, MOST_PICTURES // (3 * views)))
     )
 
-    pictures, cases, rows, regions = Pictures(run, list(chosen)), [], [], {}
+    pictures, cases, rows = Pictures(run, list(chosen)), [], []
+    regions: dict[str, None] = {}
     for letter, (image_id, kind) in zip(ascii_uppercase, chosen.items(), strict=False):
         drawn = pictures.views(image_id)
         regions |= dict.fromkeys(pictures.outlined(image_id))

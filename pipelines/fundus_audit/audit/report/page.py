@@ -37,6 +37,7 @@ LARGEST_PAGE = 19_000_000  # bytes
 MOST_FAILURES_LISTED, MOST_CAMERAS_SHOWN = 200, 4
 MOVED_MOST = 3  # photographs listed for each test that is flagged
 _BY_MODEL = ("tests", "reliance", "controls", "curves", "convergence", "lesion_sizes", "localisation")
+_WRONG_REASON = ["model", "method", "mask_source", "supported_grade", "wrong_reason_cases"]
 _SHARED = {
     "MEASURES": MEASURES,
     "CONTROLS": CONTROLS,
@@ -137,14 +138,13 @@ def _model(run: RunFolder, summary: Summary, name: str) -> dict[str, Any]:
 def _private_parts(run: RunFolder, summary: Summary) -> dict[str, Any]:
     excluded = run.table("images", columns=["image_id", "reason"], filters=[("status", "==", "failed")])
     moved_most = _moved_most(run, summary)
-    wrong_reason = [
-        {name: row[name] for name in ("model", "method", "mask_source", "supported_grade")}
-        | {"image_id": case}  # type: ignore[literal-required]
-        for row in summary["clinical"]
-        for case in row["wrong_reason_cases"]
-    ]
-    small = {"moved_most": moved_most, "wrong_reason": wrong_reason, "subgroups": summary["subgroups"]}
-    _save(run, PRIVATE, {"excluded": excluded})
+    small: dict[str, list] = {"moved_most": moved_most, "subgroups": summary["subgroups"]}
+    wrong_reason = exports.flat_table(summary["clinical"]).reindex(columns=_WRONG_REASON)
+    _save(
+        run,
+        PRIVATE,
+        {"excluded": excluded, "wrong_reason": wrong_reason.explode("wrong_reason_cases").dropna()},
+    )
     cameras = sorted(run.table("cameras").to_dict("records"), key=lambda camera: -len(camera["spots"]))
     return {
         "downloads": _save(run, PRIVATE, {name: exports.flat_table(rows) for name, rows in small.items()}),

@@ -11,6 +11,12 @@ from fundus_audit.measures.names import method_title
 from fundus_audit.pages.numbers import listed, percent_with_interval, with_interval
 from fundus_models.regions import region_words
 
+_MEANINGS = {
+    "lesions": "Its answers follow the disease. A shortcut that no test covers is still possible.",
+    "shortcut": "Its answers change with something that is not the disease, so it may fail in another clinic.",
+    "cannot tell": "No shortcut was shown, but this is not an all-clear.",
+}
+
 
 def headline(summary: Summary, model: str) -> str:
     verdict = summary["verdicts"][model]
@@ -34,6 +40,10 @@ def grounds(summary: Summary, model: str) -> Iterator[str]:
             yield "A heatmap shows only what is highlighted. To test the model itself, run `explain`."
         return
     found = summary["grounds"][model]
+    yield _MEANINGS[summary["verdicts"][model]]
+    for test in summary["tests"]:
+        if (test["model"], test["outcome"]) == (model, "flagged"):
+            yield f"Changing {shortcut_words(test['test'])} {test['reason'].removeprefix('it ')}."
     if found["photographs"]:
         extremes = (
             f", and {found['extremes']:,} more whose heatmaps looked suspect" if found["extremes"] else ""
@@ -44,7 +54,7 @@ def grounds(summary: Summary, model: str) -> Iterator[str]:
         for doubt in found["doubts"]:
             reasons[doubt["remedy"]].append(doubt["reason"])
         for remedy, alike in reasons.items():
-            yield f"{_capital('; '.join(alike))}. {remedy}"
+            yield f"{_capital('; '.join(alike))}. To settle that, {remedy[0].lower()}{remedy[1:]}"
     vessels = [row for row in summary["reliance"] if (row["model"], row["region"]) == (model, "vessels")]
     if any(row["verdict"] == "relies" for row in vessels):
         yield "It also relies on the vessels. That is not counted as a shortcut, as the disease changes them."
@@ -90,7 +100,7 @@ def confounding(summary: Summary) -> Iterator[str]:
     linked = [row for row in summary["confounders"] if row["goes_with_label"]]
     if linked:
         named = [f"{PROPERTIES[row['property']][0]} (AUC {row['auc']['value']:.2f})" for row in linked]
-        yield f"In this cohort the label goes with {listed(named)}."
+        yield f"In this cohort the label goes with {listed(named)}, which could flatter a model."
     for model, flagged in summary["shortcuts"].items():
         if both := [shortcut_words(test) for test in flagged if any(row["test"] == test for row in linked)]:
             yield f"{model} reacts to {listed(both)}, so its accuracy here may be inflated."

@@ -50,7 +50,7 @@ async function matchingRows() {
   const ranking = $("case-sort").value && (await valuesOf($("case-sort").value));
   if (ranking) rows = rows.filter((row) => ranking[row] !== null || typed);
   const order = Number($("case-order").value);
-  const exact = ids.map((id) => name !== "" && id.toLowerCase() === name);
+  const exact = ids.map((id) => (name === "" ? 0 : (id.toLowerCase() === name) + id.toLowerCase().endsWith(`/${name}`) / 2));
   const pictured = ids.map((id) => pictures.has(id));
   return rows.sort((a, b) => exact[b] - exact[a] || (ranking && order * (ranking[a] - ranking[b])) || pictured[b] - pictured[a]);
 }
