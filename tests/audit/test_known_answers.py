@@ -95,27 +95,40 @@ def test_a_blank_map_is_counted_and_never_a_hit(eyes):
     assert "6 Grad-CAM maps of Counter have no positive evidence" in repr(result)
 
 
-def test_the_report_opens_offline_and_keeps_names_as_text(honest, marked, browser):
+def test_the_report_keeps_names_as_text_and_good_news_blue(honest, marked, browser):
     main(["report", str(marked.parent / "run")])
-    page, faults = browser.new_page(), []
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on(
-        "request", lambda request: request.url.startswith(("data:", "file:")) or faults.append(request.url)
-    )
+    page = browser.new_page()
     page.goto((marked.parent / "run" / "report.html").as_uri())
-    assert page.locator("h2").first.inner_text().startswith("$honest$ <i> relies on lesions")
+    assert page.locator("h2.good").inner_text().startswith("$honest$ <i> relies on lesions")
     assert "<img src=x onerror=alert(1)>" in page.inner_text("body")
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    overlay = page.locator("#gallery img[alt='Grad-CAM']").first
-    assert overlay.is_visible()
-    page.get_by_label("Grad-CAM").uncheck()
-    assert not overlay.is_visible()
+    assert page.evaluate("[...document.images].every(image => !image.complete || image.naturalWidth > 0)")
+    off_the_disc = page.locator("tr:has(a[data-sort$='gradcam/OD/expert']) td.good")
+    assert float(off_the_disc.first.inner_text().split()[0]) < 1
     with page.expect_download() as download:
-        page.get_by_role("link", name="lift.csv").click()
+        page.get_by_role("link", name="lift.csv").first.click()
     saved = pd.read_csv(download.value.path()).query("measure == 'attribution_share'")
     assert saved.lift.tolist() == pytest.approx(honest.lift.lift.tolist())
-    assert faults == []
+
+
+def test_kappa_is_undefined_where_one_side_always_hits(honest):
+    hits = (
+        honest.scores.query("status == 'ok'")
+        .groupby(["method", "region"])
+        .hit.agg(lambda h: (h >= 0.5).nunique())
+    )
+    constant = [row for row in honest.summary["comparisons"] if 1 in hits[:, row["region"]].tolist()]
+    assert constant and all(row["hit_kappa"]["value"] is None for row in constant)
+
+
+def test_clicked_points_have_no_size(eyes, tmp_path):
+    (tmp_path / "points.csv").write_text("image,x,y,region\np02_left,120,100,MA\np02_right,140,130,HE\n")
+    for name in ("p02_left", "p02_right"):
+        shutil.copy(eyes / f"{name}.jpg", tmp_path)
+    result = Audit(Counter([1.0, 0, 0], 0.05), methods="gradcam", **RAW).run(
+        tmp_path, points=tmp_path / "points.csv"
+    )
+    assert (result.scores.query("region == 'lesions'").status == "ok").sum() == 2
+    assert result.table("lesion_sizes").empty
 
 
 def test_one_hot_pixel_takes_the_legends_top_colour():

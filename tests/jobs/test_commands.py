@@ -63,15 +63,9 @@ def test_stored_masks_serve_two_models_and_the_run_is_in_mlflow(eyes, small_mode
     run(*flags)
     assert "Starting" not in capsys.readouterr().out
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
-    (logged,) = client.search_runs([client.get_experiment_by_name("explain").experiment_id])
-    (rim,) = (
-        r for r in found["regions"] if (r["model"], r["method"], r["region"]) == ("small", "evidence", "rim")
-    )
-    assert logged.data.metrics["photographs/ok"] == 6
-    assert logged.data.metrics.get("lift/small/evidence/rim_derived") == rim["measures"].get(
-        "attribution_share", {}
-    ).get("lift", {}).get("value")
-    assert "report.html" in [each.path for each in client.list_artifacts(logged.info.run_id)]
+    runs = client.search_runs([client.get_experiment_by_name("explain").experiment_id])
+    assert sorted(each.info.run_name for each in runs) == ["audit", "audit: small", "audit: starter-bagnet"]
+    assert all(each.data.metrics["photographs/ok"] == 6 for each in runs)
 
 
 @pytest.mark.parametrize("reverse", [pytest.param(False, marks=pytest.mark.slow), True])

@@ -207,7 +207,8 @@ def test_results_outlast_the_tracking_server_and_are_logged_later(
         400,
         "8",
     )
-    assert list((tmp_path / "artifacts").rglob("report.html"))
+    assert list((tmp_path / "artifacts").rglob("report-without-photographs.html"))
+    assert not list((tmp_path / "artifacts").rglob("report.html"))
 
 
 def test_photographs_and_results_in_s3(

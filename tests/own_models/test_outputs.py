@@ -193,7 +193,7 @@ def test_a_check_is_recorded_and_shown_and_so_is_its_absence(cohort):
     table["prediction"] = network(cohort[1]).argmax(1).numpy()
     result = check(cohort, network, table, classes=FOLDERS).run(cohort[0][:1])
     assert result.summary["settings"]["models"]["m"]["fidelity"]["photographs"] == 16
-    assert "same grade to all 16 photographs" in result.report("report.html").read_text().split("<h3>")[0]
+    assert "same grade to all 16 photographs" in result.report("report.html").read_text().split("<nav")[0]
     assert "m was not checked" in str(check(cohort, network, None).run(cohort[0][:1]))
 
 

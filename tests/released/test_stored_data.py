@@ -53,12 +53,13 @@ def test_a_finished_audit_is_reported_and_logged_again_without_being_changed(rel
     page = (run / "report.html").read_text()
     assert all(
         title in page
-        for title in ("6 photographs audited", "Integrated Gradients", "Evidence boxes", "Gallery")
+        for title in ("holds 6 photographs", "Integrated Gradients", "Evidence boxes", "Gallery")
     )
     flags = [f"--data={released}/eyes", f"--model={released}/bundle", "--segmenter=none", "--score-size=64"]
     main(["explain", *flags, f"--out={run}"])
     assert "Every photograph is already done" in capsys.readouterr().out
     assert all(path.read_bytes() == content for path, content in before.items())
+    main(["report", str(run), f"--case={pd.read_parquet(run / 'images.parquet').image_id[0]}"])
     with pytest.raises(SystemExit, match=r"0\.1\.0 made this run, so this version cannot add to it"):
         main(["explain", *flags, "--limit=3", f"--out={run}"])
 

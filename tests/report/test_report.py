@@ -3,13 +3,22 @@
 import base64
 import io
 import json
+import os
 import re
 import runpy
 import shutil
+import signal
+import socket
+import sqlite3
 import stat
+import subprocess
+import sys
 import threading
+import time
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
@@ -92,9 +101,8 @@ def test_a_case_is_two_actions_away_and_shows_its_edits(pair, open_report):
     page.get_by_role("button", name="Zoom in").click()
     assert (screen(page).sum(axis=2) < 30).mean() < 0.5 * (plain.sum(axis=2) < 30).mean()
 
-    removal = pd.read_parquet(out / "interventions.parquet").query(
-        "image_id == @kept and model == 'small' and region == 'OD'"
-    )
+    removals = pd.read_parquet(out / "interventions.parquet").query("model == 'small' and region == 'OD'")
+    removal = removals[removals.image_id == kept]
     card = page.locator("#case-edits > figure", has_text="Without the optic disc")
     before, after = map(float, re.search(r"small: score (\S+) to (\S+),", card.inner_text()).groups())
     assert [before, after] == pytest.approx([*removal.score, *removal.score + removal.change], abs=0.051)
@@ -311,6 +319,32 @@ def test_a_server_gets_no_picture_or_id_unless_asked(pair, server, tmp_path):
 
     main([*pair[0][:-1], f"--out={out}", "--log-photographs"])
     assert any(path.endswith("/report.html") and b"p01_left" in body for path, body in server)
+
+
+@pytest.mark.slow
+def test_the_address_of_ui_opens_on_runs_that_compare(pair, flags, small_model, browser, tmp_path):
+    runs = shutil.copytree(pair[1].parent, tmp_path / "runs")
+    main([*flags, f"--model={small_model}", f"--out={runs}/single"])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "fundus_audit", "ui", runs, f"--port={port}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as ui:
+        try:
+            address, page = ui.stdout.readline().split()[1], browser.new_page()
+            for _ in range(120):
+                with suppress(OSError), urlopen(address):
+                    break
+                time.sleep(1)
+            page.goto(address)
+            expect(page.get_by_role("link", name="single", exact=True)).to_be_visible()
+            with closing(sqlite3.connect(runs / "mlflow.db")) as database:
+                ids = [row[0] for row in database.execute("SELECT run_uuid FROM runs WHERE name != 'pair'")]
+            page.goto(f'{address.split("#")[0]}#/compare-runs?runs={json.dumps(ids)}&experiments=["1"]')
+            for name in ("lift/gradcam/lesions_expert", "accuracy/referable", "verdict"):
+                cells = page.locator("tr", has=page.get_by_text(name, exact=True)).first.locator("td")
+                expect(cells).to_have_text([re.compile(r"\w")] * 3)
+        finally:
+            os.killpg(ui.pid, signal.SIGTERM)
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ def outline_regions(
     drawn = pixels.copy()
     for region, plane in sorted(planes.items(), key=lambda item: -np.count_nonzero(item[1])):
         inside = (plane > 0).astype(np.uint8)
-        if region in {"OD", "MC"} and not colour:  # Their warm colours need a dark edge to show on a retina.
+        if region in {"OD", "MC"}:  # Their warm colours need a dark edge to show on a retina.
             drawn[cv2.dilate(inside, None, iterations=2) > inside] = 0
         # Outlined, the vessels would hide everything else.
         line = inside if region == "vessels" else cv2.dilate(inside, None) - inside
@@ -64,7 +64,7 @@ def write_contact_sheet(
     if any(tile.retina is not None for tile in tiles):
         names[_CROP] = "retina as found"
     if heat_key:
-        names[_HEAT] = "heat, weak to strong; white lines are regions"
+        names[_HEAT] = "heat, weak to strong; white lines are lesions"
     columns = min(max(len(tiles), 1), columns)
     across, down = width + _GAP, height + _LINE + _GAP
     top = _GAP + _LINE * ceil(len(names) / columns) + _GAP

@@ -2,6 +2,7 @@
 
 import io
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,19 @@ _IMPORT = re.compile(r"^import .*\n", re.MULTILINE)
 
 def write_page(package: str, template: str, path: Path, **values: Any) -> Path:
     """`template` is in the `templates` folder of `package`, and may extend page.html."""
+    with written_whole(path) as partial:
+        partial.write_text(_templates(package).get_template(template).render(values), "utf-8")
+    return path
+
+
+@cache
+def _templates(package: str) -> Environment:
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("fundus_audit.pages")])
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     pages.filters |= {
         "figure": figure,
-        "with_interval": with_interval,
-        "percent_with_interval": percent_with_interval,
+        "with_interval": lambda estimate: _unbroken(with_interval(estimate)),
+        "percent_with_interval": lambda estimate: _unbroken(percent_with_interval(estimate)),
         "region_title": region_title,
         "region_words": region_words,
         "share": whole_percent,
@@ -42,9 +50,7 @@ def write_page(package: str, template: str, path: Path, **values: Any) -> Path:
         "outlined": outlined,
     }
     pages.globals["static"] = _static
-    with written_whole(path) as partial:
-        partial.write_text(pages.get_template(template).render(values), "utf-8")
-    return path
+    return pages
 
 
 def chart_svg(chart: Figure) -> bytes:
@@ -63,6 +69,11 @@ def chart_uri(chart: Figure) -> str:
 def _static(*files: str | Path) -> Markup:
     """The project's own styles or scripts, by default from `STATIC`. Modules are joined into one."""
     return Markup("".join(_IMPORT.sub("", (STATIC / file).read_text("utf-8")) for file in files))
+
+
+def _unbroken(estimate: str) -> str:
+    """A line never ends between an interval's bounds."""
+    return estimate.replace(", ", ",\N{NO-BREAK SPACE}")
 
 
 def _stacked(estimate: Estimate) -> Markup:

@@ -85,13 +85,14 @@ def _lifts(tables: RunTables, images: pd.DataFrame) -> Iterator[Column]:
     lifts: dict[tuple[str, ...], np.ndarray] = {}
     file = pq.ParquetFile(tables.run.path / attribution.TABLE.file, read_dictionary=attribution.GROUP)
     for batch in file.iter_batches(2**18, columns=["image_id", *attribution.GROUP, *SHARE]):
-        scores = batch.to_pandas().dropna()
-        scores = scores[scores.attribution_share_chance > 0]
-        scores["row"] = images.index.get_indexer(scores.image_id)
-        for key, own in scores.groupby(attribution.GROUP, observed=True):
+        scores = batch.to_pandas()
+        rows = images.index.get_indexer(scores.image_id)
+        chance = scores.attribution_share_chance
+        ratios = (scores.attribution_share / chance.where(chance > 0)).to_numpy()
+        for key, own in scores.groupby(attribution.GROUP, observed=True).indices.items():
             if key not in lifts:
                 lifts[key] = np.full(len(images), np.nan, np.float32)
-            lifts[key][own.row] = own.attribution_share / own.attribution_share_chance
+            lifts[key][rows[own]] = ratios[own]
     for group in attribution.in_order(tables, lifts):
         key = model, method, region, source = (
             group["model"],

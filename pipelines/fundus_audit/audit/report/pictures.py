@@ -20,6 +20,7 @@ from fundus_audit.pages.contact_sheet import outline_regions
 from fundus_audit.pages.overlay import heat_overlay
 from fundus_models.errors import InputError
 from fundus_models.imaging.geometry import Box, Geometry
+from fundus_models.regions import LESIONS
 
 SIDE, PATCH = 400, 72
 WIDESPREAD = ("vessels", "rim")  # Outlined, these would hide the rest.
@@ -92,8 +93,9 @@ class Pictures:
         pixels = cv2.resize(self.photograph(image_id), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
         planes = self.outlined(image_id)
         pictures = {"Photograph": pixels, "Regions": outline_regions(pixels, planes)}
+        lesions = {region: plane for region, plane in planes.items() if region in LESIONS}
         for title, heat in self.heat(image_id, SIDE).items():
-            pictures[title] = outline_regions(heat_overlay(pixels, heat), planes, "white")
+            pictures[title] = outline_regions(heat_overlay(pixels, heat), lesions, "white")
         for model, boxes in self.corners(image_id, SIDE).items():
             drawn = pictures["Boxes" + self.suffixes[model]] = pixels.copy()
             for corners in boxes:

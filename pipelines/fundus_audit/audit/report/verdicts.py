@@ -13,7 +13,7 @@ from fundus_models.regions import region_words
 
 _MEANINGS = {
     "lesions": "Its answers follow the disease. A shortcut that no test covers is still possible.",
-    "shortcut": "Its answers change with something that is not the disease, so it may fail in another clinic.",
+    "shortcut": "Its answers change with something that is not the disease, so it may fail elsewhere.",
     "cannot tell": "No shortcut was shown, but this is not an all-clear.",
 }
 
