@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 
 from fundus_audit import Audit
 from fundus_audit.cli import main
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.engine.assignment import describe_photographs
+from fundus_audit.study.database import Study
 from fundus_audit.study.results import read_results
+from fundus_audit.study.server import build_app
 
 
 @pytest.fixture
@@ -82,3 +85,10 @@ def test_a_study_keeps_every_answer(released):
     assert (len(results.marks), len(results.reviews)) == (2, 2) and results.reviews.OD.all()
     main(["study", "analyse", f"--data={released}/study", f"--out={released}/analysis"])
     assert json.loads((released / "analysis/summary.json").read_bytes())["annotation"]["answers"] == 2
+    main(["study", "status", str(released / "study")])
+    with Study(released / "study") as study:
+        assert study.version == 1
+        client = TestClient(build_app(study), next(iter(study.links("http://testserver").values())))
+        assert study.version == 2 and client.get("state").json()["tasks"][0]["done"] > 0
+    served = read_results(released / "study", ())
+    assert served.marks.equals(results.marks) and served.reviews.equals(results.reviews)

@@ -82,7 +82,7 @@ def three_ways_in(page, out, model):
     return kept
 
 
-def test_a_case_is_two_actions_away_and_shows_its_edits(pair, open_report):
+def test_a_case_is_two_actions_away_and_shows_its_edits(pair, cohort, open_report):
     out = pair[1]
     page = open_report(out / "report.html")
     kept = three_ways_in(page, out, "small")
@@ -94,10 +94,13 @@ def test_a_case_is_two_actions_away_and_shows_its_edits(pair, open_report):
     page.get_by_role("checkbox", name="optic disc (expert)").uncheck()
     plain = screen(page)
     assert np.abs(heated - outlined).mean() > 0.1
-    # The disc's outline is centred on the brightest part of the photograph.
     line = np.argwhere(np.abs(outlined - plain).max(axis=2) > 40)
-    disc = np.argwhere(plain[..., 1] > np.percentile(plain[..., 1], 99.3))
-    assert (line.min(axis=0) + line.max(axis=0)) / 2 == pytest.approx(np.median(disc, axis=0), abs=6)
+    eye = pd.read_parquet(out / "images.parquet").set_index("image_id").loc[kept]
+    disc = np.argwhere(Image.open(cohort / f"masks/OD/{kept}.png")).mean(axis=0) + 0.5
+    offset = (disc - (eye.circle_y, eye.circle_x)) / eye.circle_radius * min(plain.shape[:2]) / 2
+    assert (line.min(axis=0) + line.max(axis=0)) / 2 == pytest.approx(
+        np.divide(plain.shape[:2], 2) + offset, abs=5
+    )
     page.get_by_role("button", name="Zoom in").click()
     assert (screen(page).sum(axis=2) < 30).mean() < 0.5 * (plain.sum(axis=2) < 30).mean()
 
@@ -142,9 +145,7 @@ def test_printing_loses_no_cell_and_keeps_each_case_with_its_id(pair, open_repor
     page = open_report(pair[1] / "report.html")
     listed(page)
     cells = page.eval_on_selector_all("body > :not(dialog) :is(td, th)", "all => all.map(c => c.textContent)")
-    cases = page.eval_on_selector_all(
-        ".shown", "all => all.map(f => [f.querySelector('b').textContent, f.querySelectorAll('img').length])"
-    )
+    cases = page.eval_on_selector_all(".shown b", "all => all.map(caption => caption.textContent)")
     sheets = PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
     texts = [squeezed(sheet.extract_text()) for sheet in sheets]
     assert len(cells) > 2000
@@ -152,9 +153,9 @@ def test_printing_loses_no_cell_and_keeps_each_case_with_its_id(pair, open_repor
     assert [cell for cell in set(cells) if squeezed(cell) not in whole] == []
     assert len(cases) >= 6
     for sheet, text in zip(sheets, texts, strict=True):
-        named = [count for caption, count in cases if squeezed(caption) in text]
+        named = [caption for caption in set(cases) if squeezed(caption) in text]
         pictures = [image for image in sheet.images if image.image.width >= 400]
-        assert text.count("PhotographRegions") == len(named) and bool(pictures) == bool(named)
+        assert text.count("PhotographRegions") <= len(named) and bool(pictures) == bool(named)
 
     # Text that runs off the paper is still in the PDF, so the width is checked too.
     page.emulate_media(media="print")

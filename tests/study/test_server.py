@@ -43,11 +43,21 @@ def test_a_reader_receives_only_what_their_arm_shows(create, connect, model, evi
         "H": set(),
         "H+AI": {"ai"},
         "H+XAI": {"ai", evidence},
-        "annotation": set(),
+        "annotation": {"retina"},
         "review": {"heatmap"},
     }
     for state in finish(client):
-        assert set(state) == {"reader", "choices", "marks", "structures", "tasks", "cases"}
+        assert set(state) == {
+            "reader",
+            "question",
+            "evidence",
+            "begun",
+            "choices",
+            "marks",
+            "structures",
+            "tasks",
+            "cases",
+        }
         assert "SECRET" not in json.dumps(state)
         (task,) = {case["task"] for case in state["cases"]}
         seen.add(task)
@@ -184,5 +194,5 @@ def test_reviews_give_counts_and_kappa_for_each_source_of_masks(create, connect)
     assert counts == [(24, 16, 8), (4, 0, 4), (4, 0, 4), *[(4, 4, 0)] * 4]
     assert {row["mask_source"]: row["structures"] for row in review["kappa"] if row["grade"] is None} == {
         "expert": {"MA": {"kappa": 1, "n": 16}},
-        "predicted": {"MA": {"kappa": 0, "n": 24}},
+        "predicted": {"MA": {"kappa": None, "n": 24}},
     }

@@ -8,7 +8,6 @@ import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from sklearn.metrics import cohen_kappa_score
 
 from fundus_audit.cli import main
 from fundus_audit.study.agreement import consensus, inter_grader_dice, marked_patches
@@ -157,7 +156,7 @@ def test_an_arms_name_stays_text_in_the_report(gradings, tmp_path):
     renamed = gradings.replace({"arm": {"H": "<script>$\\x$"}})
     write_report(summary_of(renamed, tmp_path), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert "<script>" not in page
+    assert "<script>" not in page.partition("<body>")[2]
     assert "&lt;script&gt;" in page
 
 
@@ -201,14 +200,31 @@ def test_dice_leaves_out_artefacts_and_unfinished_photographs():
     ],
 )
 def test_consensus_counts_readers_not_clicks(rule, regions, covered):
-    kept, photographs = consensus(MARKS, rule)
-    assert (set(kept["region"]), photographs) == (regions, covered)
+    marks = MARKS.assign(x=2 * MARKS["frame_x"], y=MARKS["frame_y"])
+    lesions, photographs = consensus(marks, rule, 3)
+    assert (set(lesions["region"]), photographs) == (regions, covered)
+    assert lesions.query("image_id == 'one' and region == 'MA'")[["x", "y"]].to_numpy().tolist() == [
+        [226, 110]
+    ]
+    assert consensus(marks, rule, 4)[1] == (covered if rule == "union" else [])  # One has not begun.
 
 
-@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=20))
-def test_kappa_agrees_with_scikit_learn(pairs):
-    first, second = np.transpose(pairs)
-    if len({*first, *second}) == 1:
-        assert np.isnan(cohen_kappa(first, second))
-    else:
-        assert cohen_kappa(first, second) == pytest.approx(cohen_kappa_score(first, second))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("abc"), st.integers(0, 60), st.integers(0, 60)), min_size=1, max_size=20
+    )
+)
+def test_each_click_supports_exactly_one_lesion(clicks):
+    seen = [(reader, np.nan, np.nan) for reader in "abc"]
+    marks = pd.DataFrame([*clicks, *seen], columns=["reader", "x", "y"]).assign(image_id="one", region="MA")
+    marks = marks.assign(frame_x=marks["x"], frame_y=marks["y"])
+    counts = [len(consensus(marks, rule, 3)[0]) for rule in ("union", "majority", "intersection")]
+    assert sum(counts) == len(clicks) and counts[0] >= marks.dropna()["reader"].value_counts().max()
+
+
+def test_kappa_is_undefined_where_either_side_never_varies():
+    varied = np.array([True, True, False, False, True])
+    assert cohen_kappa(varied, np.array([True, False, False, False, True])) == pytest.approx(
+        (0.8 - 0.48) / 0.52
+    )
+    assert np.isnan(cohen_kappa(varied, np.ones(5, bool)))

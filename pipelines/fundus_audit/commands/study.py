@@ -1,6 +1,7 @@
 """`fundus-audit study`: create a reader study, serve it, export its answers and analyse them."""
 
 import contextlib
+import socket
 from pathlib import Path
 from typing import Annotated
 
@@ -60,11 +61,28 @@ def serve(data: Path, *, host: str = _HOST, port: int = _PORT) -> None:
         if not address.startswith("127."):
             print("Warning: photographs and links will cross the network unencrypted. Prefer an HTTPS proxy.")
         print("Serving until Ctrl-C. Send each reader their own link only:")
-        _print_links(opened.links(f"http://{host}:{port}"))
+        # The address that means "every network" is not one that a reader can open.
+        _print_links(opened.links(f"http://{socket.gethostname() if address == '0.0.0.0' else host}:{port}"))
         run_server(opened, listener)
 
 
 @study.command(sort_key=3)
+def status(data: Path) -> None:
+    """Show each reader's progress by task, and when they were last active.
+
+    Parameters
+    ----------
+    data
+        The study's folder.
+    """
+    from fundus_audit.study.database import Study
+    from fundus_audit.study.status import progress_table
+
+    with Study(data) as opened:
+        print(progress_table(opened).to_string(index=False, col_space=12))
+
+
+@study.command(sort_key=4)
 def export(data: Path, *, out: Path, without: tuple[str, ...] = ()) -> None:
     """Write the answers so far as CSV files, with consensus marks for `explain --points`.
 
@@ -77,16 +95,22 @@ def export(data: Path, *, out: Path, without: tuple[str, ...] = ()) -> None:
     without
         A reader to leave out, such as one who withdrew. May be repeated.
     """
-    from fundus_audit.study.results import export_results, read_results
+    from fundus_audit.study.export import export_results, off_the_retina
+    from fundus_audit.study.results import read_results
 
     results = read_results(data, without)
-    for name, table in export_results(results, out).items():
+    written = export_results(results, out)
+    if not written:
+        print("There are no answers to export.")
+    for name, table in written.items():
         print(f"{out / name}: {len(table)} rows on {table['image_id'].nunique()} photographs")
+    if strays := off_the_retina(results.marks).sum():
+        print(f"{strays} marks lie outside the retina. They are in marks.csv, and not in the points.")
     for note in results.notes:
         print(note)
 
 
-@study.command(sort_key=4, alias="analyze")
+@study.command(sort_key=5, alias="analyze")
 def analyse(
     data: Path | None = None,
     *,
@@ -120,4 +144,6 @@ def analyse(
         if outcome in summary.get("grading", {}):
             means = summary["grading"][outcome]["overall"][0]["means"]
             print(f"{outcome.capitalize()}:", ", ".join(f"{m['arm']} {m['mean']:.3g}{unit}" for m in means))
+    if interrupted := summary.get("grading", {}).get("interrupted"):
+        print(f"{interrupted} gradings were interrupted. The report also gives the times without them.")
     print(*results.notes, f"Report: {out / 'report.html'}", sep="\n")

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Literal
 
+from fundus_models.errors import InputError
 from fundus_models.settings import Settings
 
 Readers = Literal["owner", "group", "everyone"]
@@ -15,6 +16,14 @@ class Privacy(Settings):
     """Send the files that hold photographs or their ids to a tracking server too."""
     readable_by: Readers = "owner"
     """Who on this machine may open a new run's folder."""
+
+
+def private_folder(out: Path) -> None:
+    """For an --out that is no run's. One that exists may be the user's own, so it stays as it is."""
+    try:
+        out.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {out}: {error.strerror}. Choose another --out.") from error
 
 
 def restrict(folder: Path, readers: Readers = "owner") -> None:

@@ -20,6 +20,11 @@ def heat_colours(levels: np.ndarray) -> np.ndarray:
     return colours
 
 
+def heat_layer(heat: np.ndarray) -> np.ndarray:
+    """Positive `heat` (h, w) as uint8 RGBA, to lay over a photograph in its own colours."""
+    return (255 * heat_colours(heat_levels(heat))).round().astype(np.uint8)
+
+
 def heat_overlay(frame: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """Positive `heat` (h, w) over a grey copy of the uint8 RGB (h, w, 3) `frame`."""
     grey = 0.75 * frame @ np.array([0.15, 0.75, 0.1])

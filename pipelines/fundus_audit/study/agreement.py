@@ -4,6 +4,7 @@
 retina. A reader who found nothing in a photograph has one row there with no region or position.
 """
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -57,19 +58,30 @@ def inter_grader_dice(marks: pd.DataFrame) -> list[dict]:
     return rows
 
 
-def consensus(marks: pd.DataFrame, rule: str) -> tuple[pd.DataFrame, list[str]]:
-    """The marks kept by `union`, `majority` or `intersection`, and the photographs that the rule covers.
+def consensus(marks: pd.DataFrame, rule: str, readers: int) -> tuple[pd.DataFrame, list[str]]:
+    """The lesions that `union`, `majority` or `intersection` keeps, and the photographs that it covers.
 
-    A reader supports a mark by having one of the same kind within half a patch. The union covers every
-    photograph that anyone finished; the others only those that all finished, since silence is no vote.
+    Each lesion is one row, at the mean `x` and `y` of its marks. The union covers every photograph that
+    anyone finished; the others only those that all the study's `readers` did, since silence is no vote.
     """
-    readers = marks["reader"].nunique()
     needed = {"union": 1, "majority": readers // 2 + 1, "intersection": readers}[rule]
     finished_by = marks.groupby("image_id")["reader"].nunique()
     covered = finished_by.index[finished_by >= (1 if rule == "union" else readers)]
-    clicks = marks[marks["image_id"].isin(covered)].dropna(subset=POSITION)
-    support = pd.Series(0, clicks.index)
-    for _, alike in clicks.groupby(["image_id", "region"]):
-        for _, own in alike.groupby("reader"):
-            support[alike.index] += KDTree(own[POSITION]).query(alike[POSITION])[0] <= PATCH / 2
-    return clicks[support >= needed], covered.tolist()
+    clicks, lesions = marks[marks["image_id"].isin(covered)].dropna(subset=POSITION), []
+    for key, alike in clicks.groupby(["image_id", "region"]):
+        places = alike[["x", "y"]].to_numpy(float)
+        for matched in _matched(alike[POSITION].to_numpy(float), alike["reader"].to_numpy()):
+            if len(matched) >= needed:
+                lesions.append((*key, *places[matched].mean(axis=0).round(2)))
+    return pd.DataFrame(lesions, columns=["image_id", "region", "x", "y"]), covered.tolist()
+
+
+def _matched(points: np.ndarray, readers: np.ndarray) -> list[list[int]]:
+    """Marks join nearest first. A lesion takes one of each reader at most, all within half a patch."""
+    groups = {mark: [mark] for mark in range(len(points))}
+    pairs = KDTree(points).query_pairs(PATCH / 2)
+    for first, second in sorted(pairs, key=lambda pair: (math.dist(*points[list(pair)]), pair)):
+        joined = [*groups[first], *groups[second]]
+        if len(set(readers[joined])) == len(joined) and pairs.issuperset(combinations(sorted(joined), 2)):
+            groups |= dict.fromkeys(joined, joined)
+    return [group for mark, group in groups.items() if group[0] == mark]

@@ -9,14 +9,16 @@ from pydantic import Field
 
 from fundus_audit.study.database import read_geometry
 from fundus_audit.study.design import ANNOTATION, MARKS, REVIEW, STRUCTURES
+from fundus_audit.study.viewings import Viewings
 from fundus_models.settings import Settings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class _Answer(Settings):
-    seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)]
-    interrupted: bool = False
+    seconds: Annotated[float, Field(ge=0.001, allow_inf_nan=False)]
+    """Of this viewing alone."""
+    viewing: Annotated[str, Field(max_length=64)] | None = None
     note: Annotated[str, Field(max_length=2000)] = ""
 
 
@@ -41,8 +43,11 @@ class _Review(_Answer):
     structures: list[Literal[tuple(STRUCTURES)]]  # type: ignore[valid-type]
 
 
-def check_answer(body: bytes, trial: sqlite3.Row, choices: int) -> str:
-    """The JSON to store for a trial, with marks in source pixels. Raises ValueError if it does not fit."""
+def check_answer(body: bytes, trial: sqlite3.Row, choices: int, viewings: Viewings) -> str:
+    """The JSON to store, with marks in source pixels and the time of every viewing.
+
+    Raises ValueError if it does not fit the trial.
+    """
     kinds: dict[str, type[_Answer]] = {ANNOTATION: _Annotation, REVIEW: _Review}
     answer = kinds.get(trial["task"], _Grading).model_validate_json(body).model_dump()
     if "answer" in answer and answer["answer"] >= choices:
@@ -53,4 +58,5 @@ def check_answer(body: bytes, trial: sqlite3.Row, choices: int) -> str:
         for mark in answer["marks"]:
             point = geometry.to_source(np.multiply((mark["x"], mark["y"]), geometry.size))
             mark["x"], mark["y"] = point.clip(0, last).round(2).tolist()
-    return json.dumps(answer)
+    earlier = viewings.seconds_besides(answer["viewing"])
+    return json.dumps(answer | {"seconds": round(answer["seconds"] + earlier, 3), "interrupted": earlier > 0})

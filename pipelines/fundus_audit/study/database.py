@@ -6,16 +6,17 @@ import threading
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from fundus_models.errors import InputError
 from fundus_models.imaging.geometry import Box, Circle, Geometry
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "study.sqlite"
 
-_SCHEMA = f"""
-PRAGMA user_version = {FORMAT_VERSION};
+_SCHEMA = """
+PRAGMA user_version = 1;
 PRAGMA journal_mode = WAL;
 CREATE TABLE study (settings TEXT NOT NULL);
 CREATE TABLE readers (reader TEXT PRIMARY KEY, token TEXT NOT NULL UNIQUE);
@@ -35,11 +36,22 @@ CREATE TABLE answers (
 );
 CREATE TABLE automatic (image_id TEXT, method TEXT, region TEXT, mask_source TEXT, hit INTEGER);
 """
+_TO_VERSION_2 = """
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS viewings (
+    reader TEXT, position INTEGER, viewing TEXT, seconds REAL NOT NULL DEFAULT 0,
+    revision INTEGER NOT NULL DEFAULT 0, draft TEXT, seen_at TEXT,
+    PRIMARY KEY (reader, position, viewing)
+);
+PRAGMA user_version = 2;
+COMMIT;
+"""
 
 
 def picture_path(folder: Path, number: int, method: str | None = None) -> Path:
-    """A case's photograph, or with `method` its heatmap overlay."""
-    return folder / "pictures" / (f"{number}-{method}.jpg" if method else f"{number}.jpg")
+    """A case's photograph, or with `method` its heatmap: a clear layer, or from 0.1.0 an opaque JPEG."""
+    jpeg = folder / "pictures" / (f"{number}-{method}.jpg" if method else f"{number}.jpg")
+    return jpeg.with_suffix(".webp") if method and not jpeg.exists() else jpeg
 
 
 def dump_geometry(frame: Geometry) -> str:
@@ -52,9 +64,17 @@ def read_geometry(stored: str) -> Geometry:
     return Geometry(tuple(source_size), Circle(*circle), Box(*crop), tuple(size))
 
 
+def retina_in_picture(stored: str) -> list[float]:
+    """The retina's centre (x, y) and its radii (across, down), in shares of a case's picture."""
+    frame = read_geometry(stored)
+    square = Geometry.square(frame.source_size, frame.circle, 1).crop
+    start, end = frame.from_source(np.reshape(square, (2, 2))) / frame.size
+    return np.r_[(start + end) / 2, (end - start) / 2].round(5).tolist()
+
+
 def write_database(folder: Path, settings: dict[str, Any], **tables: pd.DataFrame) -> None:
     connection = sqlite3.connect(folder / FILE_NAME)
-    connection.executescript(_SCHEMA)
+    connection.executescript(_SCHEMA + _TO_VERSION_2)
     connection.execute("INSERT INTO study VALUES (?)", [json.dumps(settings)])
     for name, table in tables.items():
         table.to_sql(name, connection, if_exists="append", index=False)
@@ -75,7 +95,7 @@ class Study:
                 path, timeout=30, isolation_level=None, check_same_thread=False
             )
             self._connection.row_factory = sqlite3.Row
-            if (version := self.rows("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
+            if (version := self.version) > FORMAT_VERSION:
                 raise InputError(
                     f"{path} has format {version}, but this fundus-audit reads up to {FORMAT_VERSION}. "
                     "Upgrade fundus-audit."
@@ -90,6 +110,16 @@ class Study:
 
     def __exit__(self, *_: object) -> None:
         self._connection.close()
+
+    @property
+    def version(self) -> int:
+        return self.rows("PRAGMA user_version")[0][0]
+
+    def upgrade(self) -> None:
+        """Only serving needs this, so reading an old study leaves it as it is."""
+        if self.version < FORMAT_VERSION:
+            with self._lock:
+                self._connection.executescript(_TO_VERSION_2)
 
     def rows(self, statement: str, *values: object) -> list[sqlite3.Row]:
         with self._lock:
@@ -132,8 +162,14 @@ class Study:
         return [dict(row) for row in self.rows(query, reader)]
 
     def record(self, reader: str, position: int, content: str) -> bool:
-        """Store an answer unless the trial has one. True if the stored answer is now this one."""
+        """Store an answer unless the trial has one. True if the stored answer is now this one.
+
+        One viewing gives one answer, so its being sent again is the same answer, whatever time it adds up to.
+        """
         key = (reader, position)
         self.rows("INSERT OR IGNORE INTO answers (reader, position, content) VALUES (?, ?, ?)", *key, content)
         stored = self.rows("SELECT content FROM answers WHERE reader = ? AND position = ?", *key)
-        return stored[0][0] == content
+        viewing = json.loads(content)["viewing"]
+        return stored[0][0] == content or (
+            viewing is not None and json.loads(stored[0][0]).get("viewing") == viewing
+        )

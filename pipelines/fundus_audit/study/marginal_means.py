@@ -97,20 +97,25 @@ def compare_arms(
 
 def analyse_gradings(gradings: pd.DataFrame) -> dict:
     """Accuracy, time and confidence: overall, by grade and by model correctness, where the data allow."""
-    results = {}
-    for name, outcome in {"accuracy": "correct", "time": "seconds", "confidence": "confidence"}.items():
-        known = gradings.dropna(subset=outcome)
-        if known.empty:
-            continue
-        # The sparse-BagNet paper's overall time weights the model's right and wrong cases equally.
-        crossed = (
-            known["model_correct"].notna().all()
-            and pd.crosstab(known["arm"], known["model_correct"]).all(axis=None)
-            and known["model_correct"].nunique() == 2
-        )
-        balance = "model_correct" if name == "time" and crossed else None
-        results[name] = {"balanced": bool(balance), "overall": compare_arms(known, outcome, None, balance)}
-        for factor in ("grade", "model_correct"):
-            if known[factor].notna().any():
-                results[name][f"by_{factor}"] = compare_arms(known, outcome, factor)
+    outcomes = {"accuracy": "correct", "time": "seconds", "confidence": "confidence"}
+    return {
+        name: analyse_outcome(gradings, each)
+        for name, each in outcomes.items()
+        if gradings[each].notna().any()
+    }
+
+
+def analyse_outcome(gradings: pd.DataFrame, outcome: str) -> dict:
+    known = gradings.dropna(subset=outcome)
+    # The sparse-BagNet paper's overall time weights the model's right and wrong cases equally.
+    crossed = (
+        known["model_correct"].notna().all()
+        and pd.crosstab(known["arm"], known["model_correct"]).all(axis=None)
+        and known["model_correct"].nunique() == 2
+    )
+    balance = "model_correct" if outcome == "seconds" and crossed else None
+    results = {"balanced": bool(balance), "overall": compare_arms(known, outcome, None, balance)}
+    for factor in ("grade", "model_correct"):
+        if known[factor].notna().any():
+            results[f"by_{factor}"] = compare_arms(known, outcome, factor)
     return results

@@ -24,6 +24,7 @@ _OPTIONAL = _CONFIDENCE | {
     "grade": ("gt_level",),
     "model_prediction": ("prediction", "ai_prediction"),
     "seconds": ("time (s)",),
+    "interrupted": (),
     "milliseconds": ("reaction_time", "time (ms)"),
 }
 _ARM_NAMES = {spelling: arm for n, arm in enumerate(ARMS, 1) for spelling in (str(n), plain(arm))}
@@ -79,6 +80,7 @@ def read_gradings(path: Path, confidence: Path | None = None) -> pd.DataFrame:
             "model_prediction": _category(row["model_prediction"]) or None,
             "grade": row.integer("grade") if row["grade"] else None,
             "seconds": _positive(row, "seconds") if row["seconds"] else _positive(row, "milliseconds") / 1000,
+            "interrupted": _category(row["interrupted"]) in ("true", "yes", "1"),
             "confidence": _positive(rated[key], "confidence") if key in rated else np.nan,
         }
         for key, row in trials.items()

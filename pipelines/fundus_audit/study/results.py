@@ -1,17 +1,17 @@
-"""A study's answers as tables, and their export."""
+"""A study's answers as tables."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fundus_audit.pages.spreadsheets import write_csv
-from fundus_audit.study.agreement import FRAME, POSITION, consensus
+from fundus_audit.study.agreement import FRAME, POSITION
 from fundus_audit.study.database import Study, read_geometry
-from fundus_audit.study.design import ANNOTATION, ARMS, MARKED_REGIONS, REVIEW, STRUCTURES
+from fundus_audit.study.design import ANNOTATION, ARMS, REVIEW, STRUCTURES
 from fundus_models.errors import InputError
 from fundus_models.imaging.geometry import Geometry
 
@@ -28,6 +28,10 @@ class Results:
     reviews: pd.DataFrame = field(default_factory=pd.DataFrame)
     automatic: pd.DataFrame = field(default_factory=pd.DataFrame)
     notes: Sequence[str] = ()
+    readers: Sequence[str] = ()
+    """Of a study of our own: all who count, whether or not they have begun."""
+    about: Mapping[str, Any] = field(default_factory=dict)
+    """The same study's `model`, `scale`, `choices` and who was `left_out`."""
 
 
 def read_results(folder: Path, without: Collection[str] = ()) -> Results:
@@ -39,6 +43,7 @@ def read_results(folder: Path, without: Collection[str] = ()) -> Results:
         )
         automatic = study.table("SELECT * FROM automatic")
         readers = study.settings["readers"]
+        about = {name: study.settings[name] for name in ("model", "scale", "choices")}
     if unknown := sorted(set(without) - set(readers)):
         raise InputError(f"There is no reader {unknown[0]!r}. The readers are {', '.join(readers)}.")
     trials = trials[~trials["reader"].isin(without)]
@@ -47,9 +52,11 @@ def read_results(folder: Path, without: Collection[str] = ()) -> Results:
         f"{reader} has answered {done} of {total} cases." for reader, done, total in progress.itertuples()
     ]
     answered = trials.dropna(subset="content")
-    if answered.empty:
-        raise InputError(f"{folder} has no answers yet. Run `study serve` and send the readers their links.")
-    answers = answered.join(pd.DataFrame(map(json.loads, answered["content"]), answered.index))
+    answers = answered.join(pd.DataFrame(list(map(json.loads, answered["content"])), answered.index))
+    # The stored flag is about the model's own classes, and readers may have been asked about two.
+    answers["model_correct"] = (
+        (answers["model_prediction"] == answers["truth"]).astype("Int64").fillna(answers["model_correct"])
+    )
 
     def task(names: Sequence[str], columns: list[str]) -> pd.DataFrame:
         return answers[answers["task"].isin(names)].reindex(
@@ -62,7 +69,9 @@ def read_results(folder: Path, without: Collection[str] = ()) -> Results:
     for place, name in enumerate(STRUCTURES, reviews.columns.get_loc("seconds")):
         reviews.insert(place, name, [int(name in structures) for structures in ticked])
     marks = _one_row_per_mark(task([ANNOTATION], ["geometry", "marks"]))
-    return Results(gradings.astype({"answer": int, "confidence": int}), marks, reviews, automatic, notes)
+    gradings = gradings.astype({"answer": int, "confidence": int})
+    counted = [reader for reader in readers if reader not in without]
+    return Results(gradings, marks, reviews, automatic, notes, counted, about | {"left_out": list(without)})
 
 
 def _one_row_per_mark(annotations: pd.DataFrame) -> pd.DataFrame:
@@ -74,24 +83,3 @@ def _one_row_per_mark(annotations: pd.DataFrame) -> pd.DataFrame:
             in_frame = square.from_source(np.array([mark["x"], mark["y"]])).round(2)
             rows.append(annotation | mark | dict(zip(POSITION, in_frame, strict=True)))
     return pd.DataFrame(rows, columns=["reader", "image_id", "region", "x", "y", *POSITION, *_DETAILS])
-
-
-def consensus_points(marks: pd.DataFrame, rule: str) -> pd.DataFrame:
-    """The table that `explain --points` reads. A blank position says that the lesion is absent."""
-    kept, covered = consensus(marks, rule)
-    asked = pd.MultiIndex.from_product([covered, MARKED_REGIONS], names=["image_id", "region"]).to_frame(
-        False
-    )
-    return asked.merge(kept, how="left", on=["image_id", "region"])[["image_id", "x", "y", "region"]]
-
-
-def export_results(results: Results, out: Path) -> dict[str, pd.DataFrame]:
-    """Write the tables that have rows, and return them by file name."""
-    tables = {"gradings.csv": results.gradings, "marks.csv": results.marks, "reviews.csv": results.reviews}
-    for rule in ("union", "majority", "intersection"):
-        tables[f"points-{rule}.csv"] = consensus_points(results.marks, rule)
-    out.mkdir(parents=True, exist_ok=True)
-    for name, table in tables.items():
-        if len(table):
-            write_csv(table, out / name)
-    return {name: table for name, table in tables.items() if len(table)}

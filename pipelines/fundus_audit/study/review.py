@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import cohen_kappa_score
 
 from fundus_audit.study.design import STRUCTURES
 
 
 def cohen_kappa(first: np.ndarray, second: np.ndarray) -> float:
-    """For two boolean arrays. NaN when both give one and the same answer throughout."""
-    chance = first.mean() * second.mean() + (1 - first.mean()) * (1 - second.mean())
-    return float(((first == second).mean() - chance) / (1 - chance)) if chance < 1 else np.nan
+    """For two boolean arrays. NaN if either is constant, as the formula gives 0 whatever the other does."""
+    if len(set(first)) < 2 or len(set(second)) < 2:
+        return np.nan
+    return float(cohen_kappa_score(first, second))
 
 
 def _strata(reviews: pd.DataFrame) -> Iterator[tuple[dict, pd.DataFrame]]:

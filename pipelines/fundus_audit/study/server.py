@@ -12,18 +12,28 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from fundus_audit.pages import STATIC
 from fundus_audit.study.answers import check_answer
-from fundus_audit.study.database import Study, picture_path
-from fundus_audit.study.design import MARKS, REVIEW, STRUCTURES
+from fundus_audit.study.briefing import practice_heatmap, question
+from fundus_audit.study.database import Study, picture_path, retina_in_picture
+from fundus_audit.study.design import ANNOTATION, MARKS, REVIEW, STRUCTURES
+from fundus_audit.study.viewings import Progress, Viewings
 from fundus_models.errors import InputError
+from fundus_models.imaging.photograph import EXAMPLE_PHOTOGRAPH
 
 LARGEST_ANSWER = 1_000_000  # bytes
 _STATIC = {path.name: path for path in (*STATIC.iterdir(), *(Path(__file__).parent / "static").iterdir())}
-_MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".jpg": "image/jpeg"}
+_MEDIA = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".jpg": "image/jpeg",
+    ".webp": "image/webp",
+}
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
+    "X-Reader-Study": "1",  # The page tells our replies from a proxy's by this.
 }
 
 
@@ -48,6 +58,8 @@ def _visible(trial: sqlite3.Row) -> dict[str, Any]:
         case["boxes"] = json.loads(trial["boxes"])
     if _shows_heatmap(trial):
         case["heatmap"] = True
+    if trial["task"] == ANNOTATION:
+        case["retina"] = retina_in_picture(trial["geometry"])
     return case
 
 
@@ -61,6 +73,9 @@ async def _body(request: Request) -> bytes:
 
 
 def build_app(study: Study) -> FastAPI:
+    study.upgrade()
+    asked = question(study)
+
     def identify(token: str) -> str:
         if (reader := study.reader(token)) is None:
             raise HTTPException(403, "This link is not valid. Ask the study's organiser for your own link.")
@@ -71,13 +86,18 @@ def build_app(study: Study) -> FastAPI:
 
     @pages.get("/state")
     def state(reader: Reader) -> Response:
+        trials = study.open_trials(reader)
         content = {
             "reader": reader,
+            "question": asked,
+            "evidence": study.settings.get("evidence"),
+            "begun": bool(trials)
+            and Viewings(study, reader, trials[0]["position"]).seconds_besides(None) > 0,
             "choices": study.settings["choices"],
             "marks": MARKS,
             "structures": STRUCTURES,
             "tasks": study.progress(reader),
-            "cases": [_visible(trial) for trial in study.open_trials(reader)],
+            "cases": [_visible(trial) for trial in trials],
         }
         return JSONResponse(content, headers=_HEADERS)
 
@@ -90,16 +110,37 @@ def build_app(study: Study) -> FastAPI:
                 return _file(picture_path(study.folder, trial["number"], trial["method"]))
         raise HTTPException(404, "There is no such picture in your current case.")
 
+    @pages.get("/practice/{layer}")
+    def practice(layer: str) -> Response:
+        if layer == "heatmap":
+            return Response(practice_heatmap(), media_type=_MEDIA[".webp"], headers=_HEADERS)
+        return _file(Path(EXAMPLE_PHOTOGRAPH))
+
+    @pages.post("/cases/{position}/viewings/{viewing}")
+    def report(
+        reader: Reader, position: int, viewing: str, body: Annotated[bytes, Depends(_body)]
+    ) -> Response:
+        try:
+            progress = Progress.model_validate_json(body)
+        except ValueError as error:
+            raise HTTPException(422, f"This report cannot be read: {error}") from error
+        reply = {"current": False, "draft": None}  # The case has been answered.
+        if position in [trial["position"] for trial in study.open_trials(reader)[:1]]:
+            reply = Viewings(study, reader, position).report(viewing, progress)
+        return JSONResponse(reply, headers=_HEADERS)
+
     @pages.post("/cases/{position}")
     def answer(reader: Reader, position: int, body: Annotated[bytes, Depends(_body)]) -> Response:
         if (trial := study.reached_trial(reader, position)) is None:
             raise HTTPException(404, "You have not reached this case.")
+        viewings = Viewings(study, reader, position)
         try:
-            content = check_answer(body, trial, len(study.settings["choices"]))
+            content = check_answer(body, trial, len(study.settings["choices"]), viewings)
         except ValueError as error:
             raise HTTPException(422, f"This answer does not fit the case: {error}") from error
         if not study.record(reader, position, content):
             raise HTTPException(409, "That case was already answered in another window. That answer stands.")
+        viewings.forget_drafts()
         return state(reader)
 
     @pages.get("/")

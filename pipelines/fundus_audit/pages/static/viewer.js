@@ -4,7 +4,7 @@
 const MOST_ZOOM = 16;
 const LENS_POWERS = [2, 3, 4, 6, 8];
 const SLOP = { mouse: 4, pen: 6, touch: 10 }; // pixels that a pointer may wander, and still tap
-const REACH = { mouse: 12, pen: 14, touch: 24 }; // pixels within which a tap is on a mark
+const REACH = { mouse: 9, pen: 12, touch: 20 }; // pixels within which a tap is on a mark
 const HOLD = 400; // milliseconds for which a finger rests before it aims with the magnifier
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -98,10 +98,17 @@ export class Viewer {
     this.lensPower = LENS_POWERS[(LENS_POWERS.indexOf(this.lensPower) + 1) % LENS_POWERS.length];
   }
 
-  /** As a click at the cursor would. */
-  tapAtCursor(erase = false) {
-    if (this.cursor) this.#tap(this.cursor, "mouse", erase);
-    else this.#aim({ ...this.#centre }, "keys");
+  /** As a click at the cursor would. If there is none yet, it appears. */
+  tapAtCursor() {
+    if (this.cursor) this.#tap(this.cursor, "mouse", false);
+    else this.aimAt(this.#centre);
+  }
+
+  /** Moves the cursor as the keys do, and pans to keep it in view. */
+  aimAt({ x, y }) {
+    this.#aim({ x: clamp(x, 0, 1), y: clamp(y, 0, 1) }, "keys");
+    const [spot, { clientWidth, clientHeight }] = [this.spotOf(this.cursor), this.canvas];
+    this.#panBy(clamp(spot.x, 60, clientWidth - 60) - spot.x, clamp(spot.y, 60, clientHeight - 60) - spot.y);
   }
 
   spotOf({ x, y }) {
@@ -140,10 +147,7 @@ export class Viewer {
   #step(right, down, fine) {
     if (!this.onTap) return this.#panBy(-60 * right, -60 * down);
     const [pixels, from] = [fine ? 1 : 12, this.spotOf(this.cursor ?? this.#centre)];
-    const { x, y } = this.pointAt({ x: from.x + pixels * right, y: from.y + pixels * down });
-    this.#aim({ x: clamp(x, 0, 1), y: clamp(y, 0, 1) }, "keys");
-    const [spot, { clientWidth, clientHeight }] = [this.spotOf(this.cursor), this.canvas];
-    this.#panBy(clamp(spot.x, 60, clientWidth - 60) - spot.x, clamp(spot.y, 60, clientHeight - 60) - spot.y);
+    this.aimAt(this.pointAt({ x: from.x + pixels * right, y: from.y + pixels * down }));
   }
 
   #aim(point, by) {
@@ -205,10 +209,9 @@ export class Viewer {
       return this.draw();
     }
     if (!other) return this.#panBy(spot.x - last.x, spot.y - last.y);
-    // With the other finger still, scaling about it and no more keeps both on their places.
-    this.zoomBy(Math.max(1, apart(spot, other)) / Math.max(1, apart(last, other)), other);
-    const along = apart(spot, other) / Math.max(1, apart(last, other));
-    this.#panBy((spot.x - other.x - along * (last.x - other.x)) / 2, (spot.y - other.y - along * (last.y - other.y)) / 2);
+    // What is midway between the fingers stays midway.
+    this.zoomBy(Math.max(1, apart(spot, other)) / Math.max(1, apart(last, other)), { x: (last.x + other.x) / 2, y: (last.y + other.y) / 2 });
+    this.#panBy((spot.x - last.x) / 2, (spot.y - last.y) / 2);
   }
 
   #up(event) {

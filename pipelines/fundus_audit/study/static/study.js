@@ -1,210 +1,192 @@
-// Takes a reader through their cases. Text from the server is only ever set as text, never as HTML.
+// Takes a reader through their cases. The photograph shows only while its clock runs.
 
+import { picture, request } from "./connection.js";
+import { DOUBLED } from "./controls.js";
 import { $, element } from "./elements.js";
-import { COLOURS, TASKS } from "./forms.js";
-import { Viewer } from "./viewer.js";
+import { Panel } from "./panel.js";
+import { TASKS } from "./tasks.js";
+import { Viewing } from "./viewing.js";
 
-let state, form, draft; // the server's last word, and the open case's question and unsent answer
-let shownAt = null; // when the clock last started; null while it is stopped
-let controls = [];
+const SLOW = 1000; // milliseconds after which a wait is explained
+const STOPPED = {
+  elsewhere: "This case was opened in another window, which now has your work.",
+  offline: "The server has been out of reach for ten seconds, so the case is paused. Keep this page open, and try again.",
+  asleep: "The case was paused while this computer was asleep.",
+};
+
+let state = null; // the server's last word
+let viewing = null; // the latest stretch of looking
+let unsaved = null; // an answer that the reader has given, and that the server has not acknowledged
+let waits = 0;
+const practised = new Set(); // the forms that the reader has tried
 const pictures = new Map();
-const viewer = new Viewer($("picture"), { onTap: (point, tap) => act(() => form.click?.(point, tap, viewer)) });
-viewer.magnifier = true;
 
-async function request(path, body) {
-  const response = await fetch(path, { method: body ? "POST" : "GET", body, signal: AbortSignal.timeout(30000) });
-  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
-  return response.json();
+const tell = (text) => Object.assign($("message"), { textContent: text, hidden: !text });
+const busy = () => waits > 0;
+
+async function waitFor(promise) {
+  $("case").ariaBusy = ++waits > 0;
+  await promise;
+  $("case").ariaBusy = --waits > 0;
 }
 
-function tell(text) {
-  Object.assign($("message"), { textContent: text, hidden: !text });
-}
+/** Nothing acts for a moment, so the second half of a doubled press does nothing on the next screen. */
+const rest = () => waitFor(new Promise((done) => setTimeout(done, DOUBLED)));
 
-const busy = () => $("case").ariaBusy === "true";
-
-/** Run one exchange with the server at a time. */
-async function exchange(steps) {
+/** Runs one exchange with the server at a time. If it fails, the cover says why and offers it again. */
+function exchange(waiting, steps) {
   if (busy()) return;
-  $("case").ariaBusy = true;
   tell("");
-  try {
-    await steps();
-  } catch (error) {
-    tell(error.status ? error.message : "The server cannot be reached. Your work is kept here; press Enter to try again.");
-  } finally {
-    $("case").ariaBusy = false;
-  }
+  const slow = setTimeout(() => tell(waiting), SLOW);
+  const finished = steps().then(
+    (news) => tell(news ?? ""),
+    (problem) => {
+      showCover(true);
+      tell(unsaved ? `${problem.message} Your answer is kept on this page, so leave it open and try again.` : problem.message);
+    },
+  );
+  waitFor(finished.finally(() => clearTimeout(slow)));
 }
 
 /** A case's decoded pictures, fetched once. */
 function load({ position, heatmap }) {
-  const layer = async (name) => {
-    const image = element("img", { src: `cases/${position}/${name}` });
-    await image.decode();
-    return image;
-  };
   if (!pictures.has(position)) {
-    pictures.set(position, Promise.all([layer("photograph"), heatmap && layer("heatmap")]));
+    const folder = position === null ? "practice" : `cases/${position}`;
+    pictures.set(position, Promise.all([picture(`${folder}/photograph`), (heatmap || position === null) && picture(`${folder}/heatmap`)]));
     pictures.get(position).catch(() => pictures.delete(position));
   }
   return pictures.get(position);
 }
 
-// The draft outlives the page, so that leaving loses neither marks nor the time already spent looking.
-const draftKey = () => `${location.pathname}${state.cases[0].position}`;
-const keepDraft = () => localStorage.setItem(draftKey(), JSON.stringify(draft));
-
-function stopClock() {
-  if (shownAt === null) return;
-  draft.seconds += (performance.now() - shownAt) / 1000;
-  shownAt = null;
-  keepDraft();
+function putAway() {
+  viewing?.stop();
+  $("picture").hidden = true;
 }
 
-function showCover() {
-  stopClock();
-  const [current] = state.cases;
+/** Whether this is the reader's first meeting with the current task's kind of form. */
+function needsPractice() {
+  const form = TASKS[state?.cases[0]?.task]?.form;
+  const met = state?.begun || state?.tasks.some(({ task, done }) => done > 0 && TASKS[task].form === form);
+  return Boolean(form) && !met && !practised.has(form);
+}
+
+function showCover(failed = false) {
+  putAway();
+  const current = state?.cases[0];
   const task = TASKS[current?.task];
-  const begun = current && (state.tasks.find((row) => row.task === current.task).done || localStorage.getItem(draftKey()));
+  const begun = current && (state.begun || state.tasks.find((row) => row.task === current.task).done > 0);
   $("case").hidden = true;
   $("cover").hidden = false;
-  $("reader").textContent = state.reader;
-  $("cover-title").textContent = task?.title ?? "All done. Thank you!";
-  $("instructions").textContent = task
-    ? [...task.instructions, "Point at the photograph to magnify it, and scroll to change the zoom."].join("\n\n")
-    : "Your answers are saved.";
+  $("reader").textContent = state?.reader ?? "";
+  $("cover-title").textContent = !state ? "The study did not open" : unsaved ? "Your answer is not saved yet" : (task?.title ?? "All done. Thank you!");
+  $("instructions").textContent = !state || unsaved ? "" : task ? task.instructions(state).join("\n\n") : "Your answers are saved.";
+  $("keys").replaceChildren(...((!unsaved && task?.keys) || []).flatMap(([what, how]) => [element("dt", {}, what), element("dd", {}, how)]));
   $("tasks").replaceChildren(
-    ...state.tasks.map(({ task, done, total }) =>
+    ...(state?.tasks ?? []).map(({ task, done, total }) =>
       element("li", { ariaCurrent: task === current?.task ? "step" : null },
         element("span", {}, TASKS[task].title), done === total ? "✓ Done" : `${done} of ${total}`)),
   );
-  $("start").hidden = !current;
-  $("start").firstChild.textContent = begun ? "Carry on" : "Start";
-  if (current) load(current);
+  $("start").hidden = Boolean(state) && !current;
+  $("start").firstChild.textContent = failed ? "Try again" : needsPractice() ? "Start with a practice case" : begun ? "Carry on" : "Start";
+  $("skip").hidden = failed || !needsPractice();
+  $("start").focus({ preventScroll: true });
+  if (current && !failed) load(current).catch(() => {}); // Start reports a failure.
 }
 
-async function showCase() {
-  const [current, next] = state.cases;
+async function showCase(current) {
   const [photograph, heatmap] = await load(current);
-  const { done, total } = state.tasks.find((row) => row.task === current.task);
-  const kept = JSON.parse(localStorage.getItem(draftKey()));
-  draft = kept ? { ...kept, interrupted: true } : { seconds: 0, interrupted: false, note: "" };
-  form = TASKS[current.task].form(state, draft);
-  viewer.overlay = true;
-  viewer.show({ photograph, heatmap, boxes: current.boxes });
-
-  $("title").textContent = TASKS[current.task].title;
-  $("count").textContent = `${done + 1} of ${total}`;
-  Object.assign($("progress"), { max: total, value: done });
-  $("note").value = draft.note;
-  $("ai").hidden = !current.ai;
-  $("ai-prediction").textContent = current.ai ? state.choices[current.ai.prediction] : "";
-  $("ai-confidence").textContent = current.ai ? `${current.ai.percent}% confident` : "";
-  const boxes = current.boxes && (current.boxes.length ? "Boxes mark its evidence of disease." : "It found no evidence to mark.");
-  $("ai-evidence").textContent = heatmap ? "The heatmap shows its evidence." : (boxes ?? "");
-  $("cover").hidden = true;
-  $("case").hidden = false;
-  refresh();
-  await new Promise(requestAnimationFrame); // the frame that puts the photograph on the screen
-  shownAt = performance.now();
-  if (next) load(next);
+  viewing = new Viewing(current.position, { onContact, onStop });
+  await viewing.claim();
+  if (document.hidden) return showCover();
+  if (current.position !== null) state.begun = true;
+  panel.show(state, current, [photograph, current.heatmap && heatmap], viewing);
+  viewing.start();
+  if (state.cases[1]) load(state.cases[1]).catch(() => {});
 }
 
-function refresh() {
-  const { heatmap, boxes } = viewer.scene;
-  const toggle = (label, key, name) => ({ label, key, pressed: viewer[name], act: () => (viewer[name] = !viewer[name]) });
-  const overlay = heatmap ? "Heatmap" : boxes ? "Boxes" : draft.marks && "Marks";
-  const tools = [
-    toggle("Magnifier", "M", "magnifier"),
-    toggle("Red-free", "G", "redFree"),
-    ...(overlay ? [toggle(overlay, "H", "overlay")] : []),
-    { label: "Pause", key: "P", act: showCover },
-  ];
-  const groups = form.groups();
-  const focused = [...document.querySelectorAll("aside button")].indexOf(document.activeElement);
-  controls = [...groups.flatMap((group) => group.controls), ...tools];
-  $("form").replaceChildren(
-    ...groups.map(({ legend, scale, controls }) =>
-      element("fieldset", { className: scale ? "scale" : "" },
-        ...(legend ? [element("legend", {}, legend)] : []),
-        ...controls.map(button),
-        ...(scale ? [element("span", { className: "quiet" }, scale)] : []))),
-  );
-  $("tools").replaceChildren(...tools.map(button));
-  document.querySelectorAll("aside button")[focused]?.focus();
-  $("submit").disabled = !form.answer();
-  viewer.scene.marks = draft.marks?.map((mark) => ({ ...mark, colour: COLOURS[mark.region] }));
-  viewer.draw();
+let outOfContact = false;
+
+function onContact(problem) {
+  if (problem) tell(`${problem.message} Your latest work is not saved yet. This page keeps trying.`);
+  else if (outOfContact) tell("");
+  outOfContact = Boolean(problem);
 }
 
-function button({ label, key, act: change, pressed = null, disabled = false, colour }) {
-  const made = element("button", { ariaPressed: pressed, disabled, onclick: () => act(change) }, element("span", {}, label));
-  if (key && key !== label) made.append(element("kbd", { ariaHidden: true }, key));
-  made.classList.toggle("swatch", Boolean(colour));
-  made.style.setProperty("--colour", colour ?? null);
-  return made;
+function onStop(reason) {
+  pause();
+  tell(STOPPED[reason]);
 }
 
-function act(change) {
-  if (busy()) return;
-  change();
-  keepDraft();
-  refresh();
+function pause() {
+  if (!viewing?.running) return;
+  showCover();
+  rest();
+  viewing.report(true).catch(() => tell("Your latest work has not reached the server. Keep this page open, and it will be sent when you carry on."));
 }
 
-// Another window may have moved on since this cover was drawn.
-const start = () =>
-  exchange(async () => {
-    const expected = state?.cases[0]?.task;
-    state = await request("state");
-    await (expected && state.cases[0]?.task === expected ? showCase() : showCover());
-  });
+/** Another window may have moved on since the cover was drawn. */
+async function carryOn() {
+  const expected = state?.cases[0]?.task;
+  await viewing?.report();
+  state = await request("state");
+  const [current] = state.cases;
+  if (!current || current.task !== expected) return showCover();
+  const practice = { position: null, task: current.task, retina: [0.5, 0.5, 0.5, 0.5], heatmap: current.task === "review" };
+  await showCase(needsPractice() ? practice : current);
+}
 
-const submit = () =>
-  exchange(async () => {
-    if (!form.answer()) return;
-    stopClock();
-    const [{ position, task }] = state.cases;
-    const [key, { seconds, interrupted, note }] = [draftKey(), draft];
-    try {
-      state = await request(`cases/${position}`, JSON.stringify({ ...form.answer(), seconds, interrupted, note }));
-    } catch (error) {
-      if (error.status !== 409) throw error;
-      state = await request("state");
-      tell(error.message);
-    }
-    localStorage.removeItem(key);
-    pictures.delete(position);
-    if (state.cases[0]?.task !== task) return showCover();
-    try {
-      await showCase();
-    } catch (error) {
-      showCover(); // the answered photograph must not stay up as though it were the next
-      throw error;
-    }
-  });
-
-$("start").onclick = start;
-$("submit").onclick = submit;
-$("note").oninput = () => {
-  draft.note = $("note").value;
-  keepDraft();
-};
-document.onvisibilitychange = () => document.hidden && shownAt !== null && showCover();
-window.onpagehide = stopClock;
-document.onkeydown = (event) => {
-  if (event.key === "Enter" && !event.isComposing) {
-    event.preventDefault();
-    $("note").blur();
-    if (!event.repeat) ($("case").hidden ? start : submit)();
-    return;
+/** Sending an answer twice is harmless. Resolves to any news for the reader. */
+async function send() {
+  const [{ position, task }] = state.cases;
+  let news;
+  try {
+    state = await request(`cases/${position}`, unsaved);
+  } catch (problem) {
+    if (problem.status === 422) unsaved = null; // It can never be saved, so the reader gets the case back.
+    if (problem.status !== 409) throw problem;
+    [state, news] = [await request("state"), problem.message];
   }
-  const key = event.key.toUpperCase();
-  const modified = event.altKey || ((event.ctrlKey || event.metaKey) && key !== "Z");
-  if ($("case").hidden || event.target === $("note") || event.repeat || modified) return;
-  const control = controls.find((control) => control.key === key && !control.disabled);
-  if (control) act(control.act);
-};
+  unsaved = viewing = null;
+  pictures.delete(position);
+  await (state.cases[0]?.task === task && !news ? showCase(state.cases[0]) : showCover());
+  return news;
+}
 
-start();
+function start() {
+  if (busy()) return;
+  exchange("Loading…", unsaved ? send : carryOn);
+  rest();
+}
+
+function save() {
+  if (busy() || !viewing?.running || !panel.answer) return;
+  putAway();
+  if (viewing.position === null) {
+    practised.add(TASKS[state.cases[0].task].form);
+    showCover();
+    tell("That was practice, and is not counted.");
+  } else {
+    unsaved = { ...panel.answer, note: viewing.draft.note, viewing: viewing.id, seconds: viewing.seconds };
+    exchange("Saving, and loading the next photograph…", send);
+  }
+  rest();
+}
+
+const panel = new Panel({ busy, pause, rest, save, tell });
+$("start").onclick = start;
+$("skip").onclick = () => {
+  if (busy()) return;
+  practised.add(TASKS[state.cases[0].task].form);
+  start();
+};
+document.onvisibilitychange = () => document.hidden && pause();
+window.onpagehide = pause;
+window.onbeforeunload = (event) => {
+  if (unsaved || (outOfContact && viewing?.unsent)) event.preventDefault();
+};
+document.onkeydown = (event) => {
+  if (event.key === "Enter" && event.repeat) event.preventDefault();
+  else if (!$("case").hidden) panel.onKey(event);
+  else if (event.key === "Enter" && !event.target.matches("button") && !$("start").hidden) start();
+};
+exchange("Loading…", carryOn);
