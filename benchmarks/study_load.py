@@ -25,6 +25,7 @@ import pandas as pd
 
 from fundus_audit.study.database import Study, picture_path, write_database
 
+BEAT = 0.25  # seconds between a page's reports of its time
 PICTURE_BYTES = 800_000  # about an IDRiD photograph at the default size
 
 
@@ -58,9 +59,12 @@ def read_cases(link: str, cases: int, think: float) -> list[float]:
     for position in range(cases):
         if position + 1 < cases:
             request("GET", f"cases/{position + 1}/photograph")
-        time.sleep(random.uniform(0, 2 * think))
+        looking = random.uniform(0, 2 * think)
+        for seconds in np.arange(0, looking, BEAT):
+            request("POST", f"cases/{position}/viewings/a", json.dumps({"seconds": seconds}).encode())
+            time.sleep(min(BEAT, looking - seconds))
         start = time.perf_counter()
-        request("POST", f"cases/{position}", b'{"seconds": 1, "answer": 1, "confidence": 3}')
+        request("POST", f"cases/{position}", b'{"seconds": 1, "answer": 1, "confidence": 3, "viewing": "a"}')
         waits.append(time.perf_counter() - start)
     return waits
 

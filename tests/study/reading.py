@@ -17,7 +17,8 @@ from selenium.webdriver.remote.command import Command
 
 # Times the photograph by what is on the screen, apart from the page's own clock.
 STOPWATCH = """
-window.faults = []; window.onerror = window.onunhandledrejection = (fault) => { faults.push(String(fault.reason ?? fault)) };
+window.faults = [];
+window.onerror = window.onunhandledrejection = (fault) => { faults.push(`${fault.reason ?? fault}`) };
 window.shown = 0;
 let since = null;
 new MutationObserver(() => {

@@ -1,3 +1,4 @@
+import json
 import runpy
 import time
 from pathlib import Path
@@ -74,10 +75,9 @@ def test_a_whole_study_by_keyboard(driver, create, serve, spot, tmp_path):
     reader.sees("Marking lesions 2 of 2")
     reader.press(ENTER)
     # The key of 0 on AZERTY, and of G on a Russian layout.
-    for key, code in (("à", "Digit0"), ("\\u043f", "KeyG")):
-        reader.js(
-            f"document.activeElement.dispatchEvent(new KeyboardEvent('keydown', {{key: '{key}', code: '{code}', bubbles: true}}))"
-        )
+    for key in ({"key": "à", "code": "Digit0"}, {"key": "\N{CYRILLIC SMALL LETTER PE}", "code": "KeyG"}):
+        event = f"new KeyboardEvent('keydown', {json.dumps(key | {'bubbles': True})})"
+        reader.js(f"document.activeElement.dispatchEvent({event})")
     grey = reader.picture()
     assert grey[len(grey) // 2, grey.shape[1] // 3] == pytest.approx([80] * 3, abs=3)
     reader.press("g", ENTER)
@@ -118,23 +118,29 @@ def test_a_whole_study_by_touch(driver, create, serve, spot, tmp_path):
     reader.point(
         "touch",
         *(
-            [middle + (side * 30, 0), "down", middle + (side * 60, 0), middle + (side * 90, 0), "up"]
+            [
+                np.add(middle, (side * 30, 0)),
+                "down",
+                np.add(middle, (side * 60, 0)),
+                np.add(middle, (side * 90, 0)),
+                "up",
+            ]
             for side in (-1, 1)
         ),
     )
     reader.point("touch", [(300, 300), "down", (320, 330), (340, 380), "up"])
     after = reader.picture()
-    assert spot(after) == pytest.approx(middle + (40, 80), abs=12)
+    assert spot(after) == pytest.approx(np.add(middle, (40, 80)), abs=12)
     assert (after[..., 1] > 150).sum() == pytest.approx(9 * (before[..., 1] > 150).sum(), rel=0.15)
     assert "Microaneurysm (" not in reader.js("document.body.innerText")
     target, stray = spot(after), np.array([200, 500])
-    for place, label in ((stray, "Microaneurysm (1)"), (stray + (100, 0), "Microaneurysm (2)")):
+    for place, label in ((stray, "Microaneurysm (1)"), (np.add(stray, (100, 0)), "Microaneurysm (2)")):
         reader.tap("touch", place)
         reader.sees(label)
-    reader.tap("touch", stray + (100, 0))
+    reader.tap("touch", np.add(stray, (100, 0)))
     reader.tap("touch", "Erase")
     reader.tap("touch", stray)
-    reader.point("touch", [stray, "down", stray + (30, 30), target, "up"])
+    reader.point("touch", [stray, "down", np.add(stray, (30, 30)), target, "up"])
     reader.tap("touch", "Save")
 
     reader.sees("Marking lesions 2 of 2")
@@ -142,7 +148,7 @@ def test_a_whole_study_by_touch(driver, create, serve, spot, tmp_path):
     reader.tap("touch", (6, 400))
     reader.sees("outside the retina")
     reader.tap("touch", "Hard exudate")
-    reader.point("touch", [target + (-50, 60), "down", 0.7, target + (-20, 20), target, "up"])
+    reader.point("touch", [np.add(target, (-50, 60)), "down", 0.7, np.add(target, (-20, 20)), target, "up"])
     reader.tap("touch", "Save")
     reader.sees("Reviewing heatmaps Tick")
     reader.tap("touch", "Start with a practice")
@@ -172,7 +178,8 @@ def test_a_mouse_marks_only_where_it_means_to(driver, create, serve, spot, tmp_p
     reader.point("mouse", [(1270, 5)])
     red, green, blue = (pixels := reader.picture()).transpose(2, 0, 1)
     box = np.argwhere((red < 100) & (green > 150) & (blue > 150))[:, ::-1]
-    assert (box.min(axis=0) + box.max(axis=0) + 1) / 2 == pytest.approx(target := spot(pixels), abs=2)
+    target = spot(pixels)
+    assert (box.min(axis=0) + box.max(axis=0) + 1) / 2 == pytest.approx(target, abs=2)
     for label in ("DR", "5"):
         reader.tap("mouse", label)
     reader.press(ENTER)
@@ -180,8 +187,8 @@ def test_a_mouse_marks_only_where_it_means_to(driver, create, serve, spot, tmp_p
     reader.tap("mouse", "Start without", times=2)
     reader.sees("Marking lesions 1 of 1")
     reader.tap("mouse", target, times=2)
-    reader.tap("mouse", target + (0, 80))
-    reader.point("mouse", [target + (2, 80), "down", "up"], button=2)
+    reader.tap("mouse", np.add(target, (0, 80)))
+    reader.point("mouse", [np.add(target, (2, 80)), "down", "up"], button=2)
     for _ in range(2):  # The second Enter is on a button that can do no more.
         reader.tap("mouse", "Undo")
         reader.press(ENTER)
@@ -241,7 +248,7 @@ def test_a_second_window_and_a_second_browser_carry_on_with_the_marks_and_the_ti
     second.sees("Carry on")
     second.press(ENTER)
     second.sees("Microaneurysm (1)")
-    second.tap("mouse", target + (0, 80))
+    second.tap("mouse", np.add(target, (0, 80)))
     time.sleep(1)
     network.fault, looked = "cut", second.js("looked()")  # As in a crash, it has no last word.
     driver.close()

@@ -60,9 +60,9 @@ def test_the_heatmap_lies_on_what_it_explains(create, connect, spot):
         np.asarray(Image.open(io.BytesIO(client.get(f"cases/0/{layer}").content)), float)
         for layer in ("photograph", "heatmap")
     )
-    change = np.abs(heated - plain).sum(axis=2)
-    change -= np.median(change)
-    assert np.argwhere(change > change.max() / 2).mean(axis=0)[::-1] == pytest.approx(spot(plain), abs=4)
+    opacity = heated[..., 3]
+    assert np.median(opacity) == 0
+    assert np.argwhere(opacity > 128).mean(axis=0)[::-1] == pytest.approx(spot(plain), abs=4)
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_a_reader_receives_only_what_their_arm_shows(create, connect, model, evi
         for response in served.values():
             assert not {"etag", "last-modified", "content-disposition"} & set(response.headers)
             assert b"SECRET" not in response.content
-            assert [name for name, _ in Image.open(io.BytesIO(response.content)).applist] == ["APP0"]
+            assert not {"exif", "comment", "xmp"} & Image.open(io.BytesIO(response.content)).info.keys()
     assert seen == set(allowed)
 
 
