@@ -17,8 +17,9 @@ _THRESHOLDS = {
 }
 _ICDR = (
     "Grade the diabetic retinopathy in each photograph on the ICDR scale. In order, the choices are: no "
-    "sign; microaneurysms only; more than that, but not severe; over 20 haemorrhages in each quadrant, venous "
-    "beading in two, or prominent IRMA in one; and new vessels, or a vitreous or preretinal haemorrhage."
+    "sign; microaneurysms only; more than that, but not severe; over 20 haemorrhages in each quadrant, "
+    "venous beading in two, or prominent IRMA in one; and new vessels, or a vitreous or preretinal "
+    "haemorrhage."
 )
 
 

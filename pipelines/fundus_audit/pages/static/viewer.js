@@ -53,6 +53,8 @@ export class Viewer {
     canvas.onpointermove = (event) => this.#move(event);
     canvas.onpointerup = canvas.onpointercancel = (event) => this.#up(event);
     canvas.onpointerleave = () => this.#aimedBy === "mouse" && this.#aim(null, "mouse");
+    // Otherwise Chromium takes a quick drag for a fling, and swallows the next tap as the one that stops it.
+    canvas.addEventListener("touchmove", (event) => event.preventDefault(), { passive: false });
     canvas.oncontextmenu = (event) => event.preventDefault();
     canvas.onwheel = (event) => {
       event.preventDefault();
@@ -299,7 +301,7 @@ export class Viewer {
       const { x, y } = (this.#gesture?.mark === index && this.#gesture.to) || mark;
       const ring = new Path2D();
       ring.arc(left + x * width, top + y * height, mark.selected ? 13 : 9, 0, 2 * Math.PI);
-      outline(pen, ring, mark.colour, mark.selected ? 3.5 : 2);
+      outline(pen, ring, mark.colour, mark.selected ? 3.5 : 2.5);
     });
   }
 }
@@ -310,7 +312,7 @@ function greenAsGrey(bytes) {
 
 /** With a dark edge, which shows on any colour. */
 function outline(pen, path, colour, width = 1.5) {
-  Object.assign(pen, { strokeStyle: "#0008", lineWidth: width + 1.5, lineJoin: "round" });
+  Object.assign(pen, { strokeStyle: width < 2 ? "#0008" : "#000d", lineWidth: 2 * width, lineJoin: "round" });
   pen.stroke(path);
   Object.assign(pen, { strokeStyle: colour, lineWidth: width });
   pen.stroke(path);

@@ -2,7 +2,7 @@
 
 import { nothing } from "./forms.js";
 
-const COLOURS = { MA: "#00e5ff", HE: "#b9a2ff", EX: "#3dff6e", SE: "#ffffff", artefact: "#ffd479", other: "#ff6bf0" };
+const COLOURS = { MA: "#00e5ff", HE: "#d2c2ff", EX: "#3dff6e", SE: "#ffffff", artefact: "#ffd479", other: "#ff6bf0" };
 const MOST_UNDONE = 100;
 let region = "MA"; // stays chosen from one photograph to the next
 
