@@ -109,11 +109,11 @@ def test_a_case_is_two_actions_away_and_shows_its_edits(pair, cohort, open_repor
     card = page.locator("#case-edits > figure", has_text="Without the optic disc")
     before, after = map(float, re.search(r"small: score (\S+) to (\S+),", card.inner_text()).groups())
     assert [before, after] == pytest.approx([*removal.score, *removal.score + removal.change], abs=0.051)
-    brightest = [
-        np.percentile(Image.open(io.BytesIO(base64.b64decode(src.split(",")[1]))).getchannel("G"), 99.7)
+    greens = [
+        np.asarray(Image.open(io.BytesIO(base64.b64decode(src.split(",")[1]))))[(*disc.astype(int), 1)]
         for src in (image.get_attribute("src") for image in card.locator("img").all())
     ]
-    assert brightest[1] < brightest[0] - 20
+    assert int(greens[0]) - int(greens[1]) > 20
 
 
 def test_filters_and_sorting_give_what_pandas_does(pair, cohort, open_report):
@@ -341,7 +341,11 @@ def test_the_address_of_ui_opens_on_runs_that_compare(pair, flags, small_model, 
             with closing(sqlite3.connect(runs / "mlflow.db")) as database:
                 ids = [row[0] for row in database.execute("SELECT run_uuid FROM runs WHERE name != 'pair'")]
             page.goto(f'{address.split("#")[0]}#/compare-runs?runs={json.dumps(ids)}&experiments=["1"]')
-            for name in ("lift/gradcam/lesions_expert", "accuracy/referable", "verdict"):
+            for name in (
+                "accuracy/referable",
+                "accuracy_high/referable",
+                "verdict",
+            ):  # Later rows need scrolling.
                 cells = page.locator("tr", has=page.get_by_text(name, exact=True)).first.locator("td")
                 expect(cells).to_have_text([re.compile(r"\w")] * 3)
         finally:

@@ -57,11 +57,12 @@ class Reader:
     def js(self, expression):
         return self.driver.execute_script(f"return {expression}")
 
-    def sees(self, text):
-        """Wait until the page shows this, and takes input."""
+    def sees(self, text, busy=False):
+        """Wait until the page shows this, and takes input unless it should be `busy`."""
         deadline = time.monotonic() + 60
-        ready = "document.getElementById('case').ariaBusy === 'true' ? '' : document.body.innerText"
-        while text not in (found := " ".join(self.js(ready).split())):
+        state = "(document.getElementById('case').ariaBusy === 'true')"
+        shown = f"{state} === {str(busy).lower()} ? document.body.innerText : ''"
+        while text not in (found := " ".join(self.js(shown).split())):
             assert time.monotonic() < deadline, f"{text!r} is not in {found!r}"
             time.sleep(0.03)
         assert self.js("faults") == []
@@ -106,7 +107,7 @@ class Reader:
 
 
 class Network(ThreadingHTTPServer):
-    """Stands between a browser and the study's server. Its `fault` is `cut`, `lost reply`, `502` or None."""
+    """Between a browser and the study's server. Its `fault` is `cut`, `lost reply`, `502`, `hang` or None."""
 
     fault = None
 
@@ -119,6 +120,8 @@ class Network(ThreadingHTTPServer):
 
 class _Relay(BaseHTTPRequestHandler):
     def do_GET(self):
+        while self.server.fault == "hang":
+            time.sleep(0.02)
         body, fault = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.server.fault
         reply = httpx.Response(502, html="<html><h1>Bad Gateway</h1></html>")
         with suppress(httpx.TransportError, ConnectionError):

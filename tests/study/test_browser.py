@@ -202,14 +202,18 @@ def test_a_mouse_marks_only_where_it_means_to(driver, create, serve, spot, tmp_p
 
 
 def test_a_failing_network_or_server_leaves_one_right_answer_and_its_time(driver, create, serve):
-    folder = create("--arms=H", "--right=2", "--wrong=2")
+    folder = create("--arms=H", "--right=3", "--wrong=2")
     server, links = serve(folder)
     reader = Reader(driver, (network := Network(links["ann"])).link)
     reader.sees("Start with a practice case")
     reader.tap("mouse", "Start without")
-    ends = [0]
-    for number, fault in enumerate(("cut", "lost reply", "502", "killed"), 1):
-        reader.sees(f"{number} of 4")
+    reader.sees("1 of 5")
+    network.fault = "hang"
+    reader.press("w", "1", ENTER)
+    reader.sees("Saving", busy=True)
+    network.fault, ends = None, [0, reader.js("looked()")]
+    for number, fault in enumerate(("cut", "lost reply", "502", "killed"), 2):
+        reader.sees(f"{number} of 5")
         reader.press("w")
         if fault == "killed":
             server.kill()
@@ -227,7 +231,7 @@ def test_a_failing_network_or_server_leaves_one_right_answer_and_its_time(driver
     reader.sees("All done")
     gradings = read_results(folder).gradings
     assert gradings[["answer", "confidence", "interrupted"]].to_numpy().tolist() == [
-        [1, n, False] for n in range(1, 5)
+        [1, n, False] for n in range(1, 6)
     ]
     assert gradings["seconds"].tolist() == pytest.approx(np.diff(ends), abs=0.3)
     network.shutdown()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import sqlite3
 from contextlib import closing
 
@@ -115,3 +116,10 @@ def test_the_review_is_right_or_wrong_on_the_readers_scale(create, connect):
         )  # severe for mild
     connect(folder).post("cases/0", json={"seconds": 1, "structures": []})
     assert read_results(folder).reviews["model_correct"].tolist() == [1]
+
+
+def test_links_for_every_network_name_this_machine(create, monkeypatch, capsys):
+    folder = create()
+    monkeypatch.setattr("fundus_audit.study.server.run_server", lambda *_: None)
+    main(["study", "serve", str(folder), "--host=0.0.0.0", "--port=0"])
+    assert f"http://{socket.gethostname()}:" in capsys.readouterr().out.splitlines()[-1]

@@ -61,9 +61,10 @@ def kept_ids(run: RunFolder) -> set[str]:
 
 def picture_extremes(job: Job, plan: AuditPlan) -> None:
     """Which photographs are extreme is known only once all have been scored."""
-    kept = kept_ids(job.run)
+    kept, wanted = kept_ids(job.run), []
     if plan.settings.keep_maps and len(kept) < len(plan.order):
-        picture(job, plan, extremes(case_table(RunTables(job.run)), kept))
+        wanted = extremes(case_table(RunTables(job.run)), kept)
+    picture(job, plan, wanted)
 
 
 def picture(job: Job, plan: AuditPlan, image_ids: Collection[str]) -> None:
