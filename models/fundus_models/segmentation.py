@@ -84,7 +84,7 @@ class RegionOutput(NamedTuple):
         """A disc or macula of the wrong size or shape is something else, and is better not found."""
         if not marked.any():
             return False
-        pixels_per_radius = self.geometry.scale * self.geometry.circle.radius
+        pixels_per_radius = self.geometry.pixels_per_radius
         radius = np.sqrt(np.count_nonzero(marked) / pixels_per_radius.prod() / np.pi)
         points = np.argwhere(marked)[:, ::-1] / pixels_per_radius
         _, reach = cv2.minEnclosingCircle(np.ascontiguousarray(points, np.float32))

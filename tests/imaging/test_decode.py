@@ -124,7 +124,7 @@ def test_a_reduced_decode_gives_the_same_circle(tmp_path, eye):
     Image.fromarray(eye).resize((1201, 1201)).save(tmp_path / "a.jpg")  # not a whole number of blocks
     reduced = load_photograph(str(tmp_path / "a.jpg"), at_least=140)
     assert reduced.pixels.shape == (151, 151, 3)
-    assert reduced.circle == pytest.approx((600.5, 600.5, 0.48 * 1201), abs=2)
+    assert reduced.circle[:3] == pytest.approx((600.5, 600.5, 0.48 * 1201), abs=2)
 
 
 def test_a_small_retina_is_decoded_in_more_detail(tmp_path, eye):

@@ -15,7 +15,9 @@ def disc(x=300, y=200, radius=180, colour=(170, 80, 30), surround=0, size=(600, 
 
 
 def fit(pixels):
-    return fit_outline(pixels, pixels.shape[1::-1])[0]
+    circle = fit_outline(pixels, pixels.shape[1::-1]).circle
+    assert circle.aspect == 1
+    return circle[:3]
 
 
 @given(
@@ -72,10 +74,18 @@ def test_a_retina_filling_the_frame_is_kept_whole(eye, exposure):
     assert (x, y, radius) == pytest.approx((120, 100, np.hypot(120, 100)), abs=1)
 
 
-def test_a_squeezed_retina_is_enclosed():
-    circle, aspect = fit_outline(cv2.resize(disc(), (400, 400)), (400, 400))
-    assert circle == pytest.approx((200, 200, 180), abs=1.5)
-    assert aspect == pytest.approx(2 / 3, abs=0.01)
+@given(st.floats(0.5, 0.96) | st.floats(1.04, 1.9), st.floats(150, 240))
+def test_a_squeezed_retina_is_an_ellipse(aspect, radius):
+    width = round(600 * aspect)
+    circle = fit_outline(cv2.resize(disc(radius=radius), (width, 400)), (width, 400)).circle
+    assert circle[:2] == pytest.approx((width / 2, 200), abs=1.5)
+    assert circle.radii == pytest.approx((radius * width / 600, radius), rel=0.01)
+
+
+def test_a_faint_halo_does_not_widen_an_ellipse():
+    pixels = np.maximum(shuttered(disc(radius=140)), disc(radius=195, colour=(2, 2, 2)))
+    circle = fit_outline(cv2.resize(pixels, (400, 400)), (400, 400)).circle
+    assert circle.radii == pytest.approx((140 * 2 / 3, 140), abs=1.5)
 
 
 def test_a_montage_keeps_every_field():
@@ -85,7 +95,7 @@ def test_a_montage_keeps_every_field():
 
 
 def test_the_circle_is_in_source_pixels():
-    assert fit_outline(disc(), (2400, 1600))[0] == pytest.approx((1200, 800, 720), abs=3)
+    assert fit_outline(disc(), (2400, 1600)).circle[:3] == pytest.approx((1200, 800, 720), abs=3)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ class Canvas:
 
     def _clipped(self, at: np.ndarray, shape: np.ndarray) -> tuple[tuple[slice, slice], np.ndarray]:
         """The canvas's rows and columns under a shape, and the part of it that falls on the retina."""
-        x, y, radius = self.shot.circle
+        x, y, radius, _ = self.shot.circle
         corner = np.round((x, y) + at * radius).astype(int) - len(shape) // 2
         start, stop = corner.clip(0, self.shot.size), (corner + len(shape)).clip(0, self.shot.size)
         window = np.s_[start[1] : stop[1], start[0] : stop[0]]

@@ -46,7 +46,7 @@ def blank_surround(shot: Shot, level: int = 0) -> Shot:
 
 def mark_surround(shot: Shot, random: np.random.Generator) -> Shot:
     """Another camera's surround: a black that is not quite black, a notch, and a caption in each corner."""
-    (x, y, radius), level = shot.circle, int(random.integers(2, 9))
+    (x, y, radius, _), level = shot.circle, int(random.integers(2, 9))
     pixels = np.full_like(shot.pixels, level)
     left, top, width, height = cv2.boundingRect(shot.field)
     captions = [random.choice(["OD", "OS"]), "45", f"{random.integers(100):02}", f"F{random.integers(1, 8)}"]

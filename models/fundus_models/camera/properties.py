@@ -60,11 +60,11 @@ def measure(photograph: Photograph) -> Properties:
 
 def _detail(photograph: Photograph) -> tuple[float, float]:
     scale = photograph.pixels.shape[1] / photograph.source_size[0]
-    x, y, radius = np.multiply(photograph.circle, scale)
-    reach, side = _PATCH * radius / 2, round(_PATCH * USUAL_DETAIL / 2)
+    circle = photograph.circle.scaled(scale)
+    reaches, side = _PATCH * circle.radii[::-1] / 2, round(_PATCH * USUAL_DETAIL / 2)
     rows, columns = (
         slice(min(max(0, round(at - reach)), length - 2), max(2, round(at + reach)))
-        for at, length in zip((y, x), photograph.pixels.shape, strict=False)
+        for at, reach, length in zip((circle.y, circle.x), reaches, photograph.pixels.shape, strict=False)
     )
     patch = photograph.pixels[rows, columns, 1].astype(np.float32)
     green = cv2.resize(

@@ -16,6 +16,7 @@ USUAL_DETAIL = 768  # pixels across the retina; strengths in pixels are stated a
 class Shot:
     """`pixels` is uint8 RGB (h, w, 3), and `circle` is in those pixels. Edits never change them in place.
 
+    The circle is always round, because a camera comes before any squeeze.
     `field` is uint8 (h, w): 1 where the retina shows, which leaves out any bars that clip the circle.
     """
 
@@ -27,13 +28,15 @@ class Shot:
 
     @classmethod
     def of(cls, photograph: Photograph, detail: int = USUAL_DETAIL) -> Self:
-        """Reduced, if need be, to `detail` pixels across the retina."""
-        pixels, (width, height) = photograph.pixels, photograph.source_size
-        scale = min(detail / (2 * photograph.circle.radius), pixels.shape[1] / width)
-        size = round(width * scale), round(height * scale)
-        if size != pixels.shape[1::-1]:
-            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        return cls.around(pixels, Circle(*(scale * length for length in photograph.circle)))
+        """Reduced, if need be, to `detail` pixels across the retina, and stretched until that is round."""
+        pixels, circle, (width, height) = photograph.pixels, photograph.circle, photograph.source_size
+        scale = min(detail / (2 * circle.radius), pixels.shape[1] / width)
+        across, down = (scale * (circle.radius / circle.radii)).tolist()
+        size = round(width * across), round(height * down)
+        reduced = np.minimum(size, pixels.shape[1::-1]).tolist()
+        pixels = cv2.resize(pixels, reduced, interpolation=cv2.INTER_AREA)
+        pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC)
+        return cls.around(pixels, Circle(circle.x * across, circle.y * down, circle.radius * scale))
 
     @classmethod
     def around(cls, pixels: np.ndarray, circle: Circle) -> Self:

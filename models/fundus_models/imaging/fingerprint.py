@@ -28,13 +28,13 @@ _PAIRS_AT_ONCE = 200_000
 def fingerprint(photograph: Photograph) -> str:
     """220 characters of text."""
     side = _CELLS * _SAMPLES
-    x, y, radius = np.multiply(photograph.circle, photograph.pixels.shape[1] / photograph.source_size[0])
-    reach = _REACH * radius * np.minimum(1, (photograph.aspect, 1 / photograph.aspect))
+    circle = photograph.circle.scaled(photograph.pixels.shape[1] / photograph.source_size[0])
+    reach = _REACH * circle.radii
     step = 2 * reach / side
     start = step / 2 - reach - 0.5
     centre = cv2.warpAffine(
         photograph.pixels,
-        np.array([[step[0], 0, x + start[0]], [0, step[1], y + start[1]]]),
+        np.array([[step[0], 0, circle.x + start[0]], [0, step[1], circle.y + start[1]]]),
         (side, side),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,

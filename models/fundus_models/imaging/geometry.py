@@ -17,11 +17,29 @@ Crop = Literal["retina", "none"]
 
 
 class Circle(NamedTuple):
-    """The retina's outline in source pixels. It may reach past the photograph's edges."""
+    """The camera's circle of retina, in source pixels. It may reach past the photograph's edges.
+
+    A squeezed photograph shows it as an upright ellipse. `aspect` is then its width over its height, and
+    `radius` the longer of its two. Lengths in "retina radii" are those before the squeeze.
+    """
 
     x: float
     y: float
     radius: float
+    aspect: float = 1.0
+
+    @classmethod
+    def with_radii(cls, centre: np.ndarray, radii: np.ndarray) -> Self:
+        return cls(float(centre[0]), float(centre[1]), float(radii.max()), float(radii[0] / radii[1]))
+
+    @property
+    def radii(self) -> np.ndarray:
+        """Pixels per retina radius, as (x, y)."""
+        return self.radius * np.minimum(1, (self.aspect, 1 / self.aspect))
+
+    def scaled(self, scale: float | np.ndarray) -> Self:
+        """In a copy that was resized by one factor, or by (x, y)."""
+        return self.with_radii(np.multiply(self[:2], scale), self.radii * scale)
 
 
 class Box(NamedTuple):
@@ -48,9 +66,9 @@ class Geometry:
 
     @classmethod
     def square(cls, source_size: tuple[int, int], circle: Circle, size: int, crop: Crop = "retina") -> Self:
-        """The square around the retina, or with `crop="none"` the whole photograph squeezed square."""
-        x, y, radius = circle
-        box = Box(x - radius, y - radius, x + radius, y + radius)
+        """The square in which the retina is round, or with `crop="none"` the whole photograph made square."""
+        across, down = circle.radii.tolist()
+        box = Box(circle.x - across, circle.y - down, circle.x + across, circle.y + down)
         return cls(source_size, circle, box if crop == "retina" else Box(0, 0, *source_size), (size, size))
 
     @classmethod
@@ -62,6 +80,11 @@ class Geometry:
     def scale(self) -> np.ndarray:
         """Frame pixels per source pixel, as (x, y)."""
         return np.divide(self.size, np.subtract(self.crop[2:], self.crop[:2]))
+
+    @property
+    def pixels_per_radius(self) -> np.ndarray:
+        """Frame pixels per retina radius, as (x, y)."""
+        return self.scale * self.circle.radii
 
     def from_source(self, points: np.ndarray) -> np.ndarray:
         """Source (x, y) points, shape (..., 2), in this frame."""
@@ -137,15 +160,16 @@ class Geometry:
 
     def _offsets(self) -> list[np.ndarray]:
         """Of each column and of each row from the retina's centre, in retina radii."""
-        axes = zip(self.size, self.scale, np.subtract(self.crop[:2], self.circle[:2]), strict=True)
+        starts = np.subtract(self.crop[:2], self.circle[:2])
         return [
-            (((np.arange(n) + 0.5) / scale + start) / self.circle.radius).astype(np.float32)
-            for n, scale, start in axes
+            (((np.arange(n) + 0.5) / scale + start) / radius).astype(np.float32)
+            for n, scale, start, radius in zip(self.size, self.scale, starts, self.circle.radii, strict=True)
         ]
 
-    def _shown(self, inset: float = 0.0) -> tuple[int, int, int, int]:
-        """The whole frame pixels (left, top, right, bottom) that lie on the photograph."""
-        edges = np.array([(inset, inset), np.subtract(self.source_size, inset)])
+    def _shown(self, margin: float = 0.0) -> tuple[int, int, int, int]:
+        """The whole frame pixels (left, top, right, bottom) that lie on the photograph by `margin` radii."""
+        inset = margin * self.circle.radii
+        edges = np.array([inset, np.subtract(self.source_size, inset)])
         if self.window:
             edges = edges.clip(self.window[:2], self.window[2:])
         corners = self.from_source(edges)
@@ -165,7 +189,7 @@ class Geometry:
 
 @lru_cache(maxsize=16)
 def _retina(geometry: Geometry, margin: float) -> np.ndarray:
-    left, top, right, bottom = geometry._shown(margin * geometry.circle.radius)
+    left, top, right, bottom = geometry._shown(margin)
     x, y = geometry._offsets()
     inside = np.zeros(geometry.size[::-1], bool)
     inside[top:bottom, left:right] = x[left:right] ** 2 <= (1 - margin) ** 2 - y[top:bottom, None] ** 2

@@ -67,7 +67,7 @@ def find_placement(
     """`frame` is the float32 (h, w, channels) that `preprocess` made of the full-size `photograph`."""
     size = frame.shape[1], frame.shape[0]
     for pattern in _PATTERNS:
-        reach = 0.8 * min(photograph.circle.radius, max(photograph.source_size) / 2)
+        reach = 0.8 * min(photograph.circle.radii.min(), max(photograph.source_size) / 2)
         width = max(1.5, min(pattern.width * max(photograph.source_size) / min(size), reach / 10))
         dots = _spiral(photograph, reach, width, pattern.most_dots)
         if len(dots) < _FEWEST_DOTS:

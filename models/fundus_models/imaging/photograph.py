@@ -18,21 +18,21 @@ EXAMPLE_PHOTOGRAPH = str(files("skimage") / "data" / "retina.jpg")  # a healthy 
 
 @dataclass(frozen=True)
 class Photograph:
-    """`pixels` is uint8 RGB (h, w, 3) and spans the whole source, often at less than `source_size`.
-
-    `aspect` is the retina's width over its height. Where it is not 1, `circle` encloses an ellipse.
-    """
+    """`pixels` is uint8 RGB (h, w, 3) and spans the whole source, often at less than `source_size`."""
 
     pixels: np.ndarray
     source_size: tuple[int, int]
     circle: Circle
-    aspect: float = 1.0
     frames: dict[object, np.ndarray] = field(default_factory=dict, init=False, compare=False, repr=False)
     """Those that have been made of it, by their preprocessing."""
 
     @cached_property
     def picture(self) -> Image.Image:
         return Image.fromarray(self.pixels)
+
+    @property
+    def aspect(self) -> float:
+        return self.circle.aspect
 
     def geometry(self, size: int, crop: Crop = "retina") -> Geometry:
         return Geometry.square(self.source_size, self.circle, size, crop)
@@ -41,11 +41,12 @@ class Photograph:
 def load_photograph(path: str, at_least: int | None = None) -> Photograph:
     """Decode with enough detail for a frame of `at_least` pixels a side; by default at full size."""
     pixels, source_size = decode(path, at_least)
-    circle, aspect = fit_outline(pixels, source_size)
+    circle = fit_outline(pixels, source_size).circle
     scale = pixels.shape[1] / source_size[0]
-    if at_least and scale < 1 and 2 * circle.radius * scale < 0.9 * at_least:  # a small retina in its frame
-        pixels, _ = decode(path, round(at_least * min(source_size) / (2 * circle.radius)))
-    return Photograph(pixels, source_size, circle, aspect)
+    across = 2 * circle.radii.min()
+    if at_least and scale < 1 and across * scale < 0.9 * at_least:  # a small retina in its frame
+        pixels, _ = decode(path, round(at_least * min(source_size) / across))
+    return Photograph(pixels, source_size, circle)
 
 
 @dataclass
@@ -82,8 +83,7 @@ class EditedPhotograph:
 
     @cached_property
     def full_size(self) -> Photograph:
-        """Enlarged to the original's size, because a user's preprocessing may count in pixels."""
+        """At the original's size and squeeze, because a user's preprocessing may count in pixels."""
         size = self.original.source_size
-        scale = size[0] / self.photograph.source_size[0]
-        circle = Circle(*(scale * length for length in self.photograph.circle))
+        circle = self.photograph.circle.scaled(np.divide(size, self.photograph.source_size))
         return Photograph(cv2.resize(self.photograph.pixels, size), size, circle)

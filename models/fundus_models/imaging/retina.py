@@ -17,6 +17,7 @@ _SMALLEST = 16  # pixels on the short side
 _DARKEST = 12  # grey levels between the surround and the brightest twentieth of the retina
 _TOLERANCE = 1.2  # thumbnail pixels
 _GOOD_SUPPORT = 0.75
+_LEAST_SQUEEZE = 1.02  # one radius over the other; cameras' own apertures are rounder than this
 _HALO = 0.06  # radii by which stray light can widen the traced edge
 
 # Each row picks points spread around the edge, at irregular spacings, as shares of its length.
@@ -33,11 +34,15 @@ class _Fit(NamedTuple):
     support: float
 
 
-def fit_outline(pixels: np.ndarray, source_size: tuple[int, int]) -> tuple[Circle, float]:
-    """The circle, in source pixels, around the lit field of uint8 (h, w, 3) pixels that span the source.
+class Outline(NamedTuple):
+    circle: Circle
+    """In source pixels."""
+    traced: bool
+    """Whether it follows an edge. If not, it only encloses what is lit."""
 
-    Also the field's width over its height: 1 unless the photograph has been squeezed.
-    """
+
+def fit_outline(pixels: np.ndarray, source_size: tuple[int, int]) -> Outline:
+    """That of the lit field of uint8 (h, w, 3) pixels that span the source."""
     size = np.array(pixels.shape[1::-1])
     if size.min() < _SMALLEST or size.max() > 8 * size.min():
         raise UnusablePhotograph(f"no retina found: the picture is {source_size[0]}x{source_size[1]} pixels")
@@ -45,14 +50,15 @@ def fit_outline(pixels: np.ndarray, source_size: tuple[int, int]) -> tuple[Circl
     red, green, blue = cv2.split(cv2.resize(pixels, small.tolist(), interpolation=cv2.INTER_LINEAR))
     contrast = _contrast(cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue))
     if contrast is None:  # The retina fills the frame.
-        return Circle(source_size[0] / 2, source_size[1] / 2, float(np.hypot(*source_size)) / 2), 1.0
+        width, height = source_size
+        return Outline(Circle(width / 2, height / 2, float(np.hypot(width, height)) / 2), traced=False)
     fit, scale = _fit_field(contrast), size / small
     radii = fit.radii * (scale.mean() if fit.radii[0] == fit.radii[1] else scale)
     centre, radii = _refine(pixels, fit.centre * scale, radii)
-    x, y = centre * source_size / size
-    return Circle(float(x), float(y), float(radii.max() * source_size[0] / size[0])), float(
-        radii[0] / radii[1]
-    )
+    if _is_round(radii):
+        radii = np.full(2, radii.max())
+    circle = Circle.with_radii(centre * source_size / size, radii * source_size[0] / size[0])
+    return Outline(circle, traced=fit.support > 0)
 
 
 def _contrast(brightest: np.ndarray, dimmest: np.ndarray) -> np.ndarray | None:
@@ -73,30 +79,44 @@ def _contrast(brightest: np.ndarray, dimmest: np.ndarray) -> np.ndarray | None:
 
 
 def _fit_field(contrast: np.ndarray) -> _Fit:
-    """Try several thresholds: glare lights some photographs' surround, and shadow hides others' edge."""
     sample = np.sort(contrast[::3, ::3], axis=None)
     if (bright := int(sample[-max(1, len(sample) // 40)])) < _DARKEST:
         raise UnusablePhotograph(f"too dark: the retina is only {bright} of 255 levels from its surround")
+    fit = _trace(contrast, bright)
+    if fit and _holds_the_light(fit, contrast[::3, ::3] > 0.3 * bright):
+        return fit
+    # No round edge, as in a montage, a patchy photograph or an ultra-widefield one: take in all that is lit.
+    centre, radius = cv2.minEnclosingCircle(cv2.findNonZero((contrast > 2).view(np.uint8)))
+    return _Fit(np.add(centre, 0.5), np.full(2, radius + 0.5), 0)
+
+
+def _holds_the_light(fit: _Fit, lit: np.ndarray) -> bool:
+    """`lit` has every third pixel. Captions and glare are small beside a retina, and a lit room is not."""
+    x, y = ((3 * np.arange(n) - at) / r for n, at, r in zip(lit.shape[::-1], *fit[:2], strict=True))
+    inside = x**2 + y[:, None] ** 2 < 1.1
+    return np.count_nonzero(lit & ~inside) < 0.4 * np.count_nonzero(inside)
+
+
+def _trace(contrast: np.ndarray, bright: int) -> _Fit | None:
+    """Try several thresholds: glare lights some photographs' surround, and shadow hides others' edge."""
     edges, circles = [], []
     for threshold in (max(3, 0.1 * bright), 0.3 * bright, 0.04 * bright, 1):
         if len(edge := _edge(contrast > threshold)) >= 12:
-            edges.append(edge)
-            circle = _consensus(edge, ellipse=False)
             # The faintest outline may be a halo around the field, so it has to fit much better.
             halo = 0.3 if threshold < 0.1 * bright else 0
+            edges.append((edge, halo))
+            circle = _consensus(edge, ellipse=False)
             circles.append(circle._replace(support=circle.support - halo))
             if circles[-1].support >= _GOOD_SUPPORT:
                 return circles[-1]
-    if edges:
-        circle = max(circles, key=lambda fit: fit.support)
-        ellipse = max((_consensus(edge, ellipse=True) for edge in edges), key=lambda fit: fit.support)
-        if ellipse.support > max(circle.support + 0.15, _GOOD_SUPPORT):
-            return ellipse
-        if circle.support > 0.25:
-            return circle
-    # No round edge, as in a montage or a patchy photograph: take in all that is lit.
-    centre, radius = cv2.minEnclosingCircle(cv2.findNonZero((contrast > 2).view(np.uint8)))
-    return _Fit(np.add(centre, 0.5), np.full(2, radius + 0.5), 0)
+    if not edges:
+        return None
+    circle = max(circles, key=lambda fit: fit.support)
+    ellipses = [(_consensus(edge, ellipse=True), halo) for edge, halo in edges]
+    ellipse, _ = max(ellipses, key=lambda each: each[0].support - each[1])
+    if ellipse.support > max(circle.support + 0.15, _GOOD_SUPPORT):
+        return ellipse
+    return circle if circle.support > 0.25 else None
 
 
 def _edge(lit: np.ndarray) -> np.ndarray:
@@ -157,9 +177,23 @@ def _refine(pixels: np.ndarray, centre: np.ndarray, radii: np.ndarray) -> tuple[
         return centre, radii
     reach = falls[clear] @ ((steps[1:] + steps[:-1]) / 2) / falls[clear].sum(axis=1)
     points, weights = _RAYS[clear] * reach[:, None], 1 / (1 + ((reach - np.median(reach)) / 0.01) ** 2)
-    for _ in range(3):
-        (shift,), ((growth, _),) = _through(points[None], weights[None], ellipse=False)
-        weights = 1 / (1 + ((np.hypot(*(points - shift).T) - growth) / 0.004) ** 2)
-    if np.hypot(*shift) + abs(growth - 1) > margin + _HALO:
+    fit = _reweighted(points, weights, ellipse=False)
+    if fit.support < _GOOD_SUPPORT:  # A squeeze of a few percent does not show on the thumbnail.
+        ellipse = _reweighted(points, weights, ellipse=True)
+        if ellipse.support > max(fit.support + 0.15, 0.6) and not _is_round(ellipse.radii * radii):
+            fit = ellipse
+    if np.hypot(*fit.centre) + np.abs(fit.radii - 1).max() > margin + _HALO:
         return centre, radii
-    return centre + shift * radii, radii * growth
+    return centre + fit.centre * radii, radii * fit.radii
+
+
+def _reweighted(points: np.ndarray, weights: np.ndarray, ellipse: bool) -> _Fit:
+    """For (n, 2) points near the unit circle. Those that lie off one fit count for less in the next."""
+    for _ in range(3):
+        (centre,), (radii,) = _through(points[None], weights[None], ellipse)
+        weights = 1 / (1 + ((np.hypot(*((points - centre) / radii).T) - 1) * radii.mean() / 0.004) ** 2)
+    return _Fit(centre, radii, float(weights.mean()))
+
+
+def _is_round(radii: np.ndarray) -> bool:
+    return radii.max() < _LEAST_SQUEEZE * radii.min()

@@ -84,7 +84,7 @@ def own_preprocessing(
 
 
 def _with_black_and_white(photograph: Photograph) -> np.ndarray:
-    pixels, (x, y, radius) = photograph.pixels.copy(), photograph.circle
+    pixels, (x, y, radius, _) = photograph.pixels.copy(), photograph.circle
     for side, level in ((-1, 0), (1, 255)):
         cv2.circle(pixels, (round(x + side * radius / 8), round(y)), round(radius / 9), (level,) * 3, -1)
     return pixels

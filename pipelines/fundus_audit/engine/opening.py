@@ -10,7 +10,7 @@ from fundus_audit.engine.models import Models
 from fundus_audit.engine.quality import QualityFilter
 from fundus_audit.engine.requests import Answer, Request
 from fundus_audit.engine.stages import Failure, Stages
-from fundus_audit.engine.tables import Rows
+from fundus_audit.engine.tables import Rows, circle_columns
 from fundus_models.errors import UnusablePhotograph
 from fundus_models.imaging.fingerprint import fingerprint, matches
 from fundus_models.imaging.photograph import PhotographFile
@@ -46,8 +46,8 @@ def _prepare(work: Work, quality: QualityFilter, assignment: Assignment) -> tupl
     identity, stored = fingerprint(photograph), assignment.stored_masks
     if stored and stored.fingerprint != identity and not matches([identity], [stored.fingerprint]):
         raise UnusablePhotograph("its stored masks were made from another photograph")
-    (width, height), (x, y, radius) = photograph.source_size, photograph.circle
-    facts = {"width": width, "height": height, "circle_x": x, "circle_y": y, "circle_radius": radius}
+    width, height = photograph.source_size
+    facts = {"width": width, "height": height} | circle_columns(photograph.circle)
     request, aside = work.prepare(assignment, file)
     return request, (
         assignment.record.image_id,

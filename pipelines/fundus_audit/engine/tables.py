@@ -38,7 +38,7 @@ IMAGES = Table(
     grade=INTEGER,
     labels=pa.map_(TEXT, INTEGER),
     **dict.fromkeys(("width", "height"), INTEGER),
-    **dict.fromkeys(("circle_x", "circle_y", "circle_radius", "quality"), NUMBER),
+    **dict.fromkeys(("circle_x", "circle_y", "circle_radius", "circle_aspect", "quality"), NUMBER),
     **dict.fromkeys(("fingerprint", "stamp"), TEXT),
     **dict.fromkeys(("kept", "sampled"), FLAG),
 )
@@ -60,7 +60,12 @@ class Rows:
         return {table.file: table.of(rows) for table, rows in self._rows.items()}
 
 
+def circle_columns(circle: Circle) -> dict[str, float]:
+    return {f"circle_{name}": value for name, value in circle._asdict().items()}
+
+
 def frame_of(image: Mapping[str, Any], size: int) -> Geometry:
-    """The square around the retina of a row of images.parquet."""
-    circle = Circle(image["circle_x"], image["circle_y"], image["circle_radius"])
+    """The square around the retina of a row of images.parquet. Version 0.1.0 took each to be round."""
+    aspect = float(image.get("circle_aspect", 1))
+    circle = Circle(float(image["circle_x"]), float(image["circle_y"]), float(image["circle_radius"]), aspect)
     return Geometry.square((int(image["width"]), int(image["height"])), circle, size)

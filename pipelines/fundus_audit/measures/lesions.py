@@ -21,7 +21,7 @@ class Lesions:
         _, self.labels = cv2.connectedComponents(marked)
         self._blob = self.labels.flat[places] - 1
         self.areas = np.bincount(self._blob, self.coverage)
-        pixel = RETINA_RADIUS / (scorer.geometry.circle.radius * scorer.geometry.scale[0])
+        pixel = RETINA_RADIUS / np.sqrt(scorer.geometry.pixels_per_radius.prod())
         self.diameters = 2 * np.sqrt(self.areas / np.pi) * pixel  # of equal circles, in micrometres
 
     def total(self, values: np.ndarray) -> np.ndarray:

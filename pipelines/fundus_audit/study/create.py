@@ -13,12 +13,13 @@ from PIL import Image
 
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.stored_heatmaps import read_heatmaps
+from fundus_audit.engine.tables import frame_of
 from fundus_audit.pages.overlay import heat_overlay
 from fundus_audit.study.cases import draw_cases, order_trials, pose_question
 from fundus_audit.study.database import dump_geometry, picture_path, write_database
 from fundus_audit.study.design import MOST_BOXES, STRUCTURES, StudyDesign
 from fundus_models.errors import InputError, UnusablePhotograph
-from fundus_models.imaging.geometry import Box, Circle, Geometry
+from fundus_models.imaging.geometry import Box, Geometry
 from fundus_models.imaging.photograph import load_photograph
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.regions import MARKABLE
@@ -117,11 +118,11 @@ def _automatic_hits(run: RunFolder, model: str, images: pd.Series, methods: list
 
 
 def _frame(case: Any, longest: int) -> Geometry:
-    """The part of the photograph that holds the retina."""
-    source_size = (int(case.width), int(case.height))
-    x, y, radius = circle = Circle(float(case.circle_x), float(case.circle_y), float(case.circle_radius))
-    corners = np.clip(np.add((x, y), [[-1.02 * radius], [1.02 * radius]]), 0, source_size).round()
-    extent = corners[1] - corners[0]
+    """The part of the photograph that holds the retina, stretched if need be until that is round."""
+    square = frame_of(case._asdict(), 1)
+    source_size, circle = square.source_size, square.circle
+    corners = np.clip(np.add(circle[:2], np.outer((-1.02, 1.02), circle.radii)), 0, source_size).round()
+    extent = (corners[1] - corners[0]) * (circle.radius / circle.radii)
     width, height = (extent * min(1, longest / extent.max())).round().astype(int).tolist()
     return Geometry(source_size, circle, Box(*corners.ravel().tolist()), (width, height))
 

@@ -105,7 +105,7 @@ class FrameWriter:
                 marks[region] = sample_marks(plane)
             elif region == "OD" and record.disc_centre:
                 middle = record.disc_centre.read(photograph.source_size, photograph.circle)
-                reach = _DISC_EDGE * photograph.circle.radius * geometry.scale.mean()
+                reach = _DISC_EDGE * geometry.pixels_per_radius.mean()
                 plane[:] = around_middle(geometry.coverage(middle) > 0.5, reach)
                 marks[region] = np.empty((0, 2), np.float32)  # Patches go to the discs that have outlines.
         example = replace(example, masks_path=_save(stem.with_suffix(".masks.npy"), planes), marks=marks)
