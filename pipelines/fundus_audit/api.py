@@ -45,6 +45,7 @@ from fundus_audit.import_model.fidelity import checked, first_photograph
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.grader import Grader
+from fundus_models.imaging.in_memory import write_picture
 from fundus_models.imaging.own_preprocessing import LivePreprocess, OwnPreprocessing, Preprocess
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.imaging.preprocessing import Preprocessing
@@ -223,9 +224,9 @@ def _check(
 def _dataset(photographs: Picture | Sequence[Picture] | None, data: dict[str, Any], scratch: Path) -> Dataset:
     if photographs is None or (isinstance(photographs, str | Path) and not Path(photographs).is_file()):
         return read_dataset(DataSettings(data=photographs, **data))
-    single = isinstance(photographs, str | Path | Image.Image) or getattr(photographs, "ndim", 0) == 3
+    single = isinstance(photographs, str | Path | Image.Image) or getattr(photographs, "ndim", 0) in (2, 3)
     pictures: Any = [photographs] if single else photographs
-    paths = [_as_file(picture, scratch / f"{number}.bmp") for number, picture in enumerate(pictures)]
+    paths = [_as_file(picture, scratch / f"{number}.tif") for number, picture in enumerate(pictures)]
     unique = len({path.stem for path in paths}) == len(paths)
     ids = [path.stem if unique else f"{number}/{path.stem}" for number, path in enumerate(paths)]
     records = [photograph_record(name, str(path), path.stem) for name, path in zip(ids, paths, strict=True)]
@@ -235,9 +236,5 @@ def _dataset(photographs: Picture | Sequence[Picture] | None, data: dict[str, An
 def _as_file(picture: Picture, spare: Path) -> Path:
     if isinstance(picture, str | Path):
         return Path(picture).resolve()
-    if isinstance(picture, np.ndarray) and (picture.dtype != np.uint8 or picture.shape[2:] != (3,)):
-        raise InputError(
-            f"A photograph must be uint8 (height, width, 3), not {picture.dtype} {picture.shape}."
-        )
-    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture.convert("RGB")).save(spare)
+    write_picture(picture, spare)
     return spare

@@ -1,37 +1,48 @@
 """From a file to 8-bit RGB pixels."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from fundus_models.errors import InputError, UnusablePhotograph
+from fundus_models.imaging.deep_files import read_deep
+from fundus_models.imaging.depth import StoredPixels, eight_bit
+from fundus_models.imaging.limits import MAX_PIXELS, refuse_huge
 from fundus_models.storage import local_file
-
-MAX_PIXELS = 64_000_000  # A six-field montage is 6528x6528, or 43 million.
 
 # Pillow would hand other formats, whatever the extension, to outside programs such as Ghostscript.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "PPM", "GIF", "WEBP", "JPEG2000")
 
 
-def decode(path: str, at_least: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:
+def decode(
+    path: str, at_least: int | None = None, bits: int | None = None
+) -> tuple[np.ndarray, tuple[int, int]]:
     """uint8 RGB (h, w, 3) pixels that span the photograph, upright as a viewer shows it, and its full size.
 
     A JPEG is decoded at 1/2, 1/4 or 1/8 scale where that leaves both sides `at_least` pixels long.
+    `bits` is the cohort's depth, for a file that does not state its own.
     """
+    with photograph_file(path) as file:
+        if stored := _read_dicom(file) if is_dicom(file) else read_deep(file):
+            pixels = upright_rgb(eight_bit(stored, bits))
+            return pixels, (pixels.shape[1], pixels.shape[0])
+        with Image.open(file, formats=FORMATS) as image:
+            refuse_huge(image.size)
+            return _decode_ordinary(image, at_least)
+
+
+@contextmanager
+def photograph_file(path: str) -> Iterator[str]:
+    """A local path to read. Whatever goes wrong in reading it becomes the photograph's reason."""
     try:
         with local_file(path) as file:
             if not Path(file).stat().st_size:
                 raise UnusablePhotograph("the file is empty")
-            if is_dicom(file):
-                return _decode_dicom(file)
-            with Image.open(file, formats=FORMATS) as image:
-                refuse_huge(image.size)
-                if ";16" in str(image.tile) or image.mode in {"I", "I;16", "F"}:
-                    return _decode_deep(file)
-                return _decode_ordinary(image, at_least)
+            yield file
     except InputError:
         raise
     except FileNotFoundError as error:
@@ -49,9 +60,12 @@ def is_dicom(path: str) -> bool:
         return file.read(132)[128:] == b"DICM"
 
 
-def refuse_huge(size: tuple[int, int]) -> None:
-    if math.prod(size) > MAX_PIXELS:
-        raise UnusablePhotograph(f"too large: {size[0]}x{size[1]} is over the limit of {MAX_PIXELS:,} pixels")
+def upright_rgb(image: Image.Image) -> np.ndarray:
+    """uint8 (h, w, 3) of an 8-bit image, which is turned in place. What is transparent becomes black."""
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def _decode_ordinary(file: ImageFile.ImageFile, at_least: int | None) -> tuple[np.ndarray, tuple[int, int]]:
@@ -64,46 +78,12 @@ def _decode_ordinary(file: ImageFile.ImageFile, at_least: int | None) -> tuple[n
         image = image.resize(image.size, Image.Resampling.BICUBIC, reduced[1])
     if image.getexif().get(ExifTags.Base.Orientation) in {5, 6, 7, 8}:
         size = size[::-1]
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB")), size
+    return upright_rgb(image), size
 
 
-def _decode_deep(path: str) -> tuple[np.ndarray, tuple[int, int]]:
-    """Pillow keeps only the high byte of 16-bit colour, which turns 12-bit data black."""
-    values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-    if values is None:
-        raise UnusablePhotograph("cannot be decoded: the file is damaged or cut short")
-    return _eight_bit(values[..., ::-1] if values.ndim == 3 else values)
+def _read_dicom(path: str) -> StoredPixels:
+    if not find_spec("pydicom"):
+        raise UnusablePhotograph("DICOM needs `pip install 'fundus-audit[dicom]'`")
+    from fundus_models.imaging.dicom import read_dicom
 
-
-def _decode_dicom(path: str) -> tuple[np.ndarray, tuple[int, int]]:
-    try:
-        import pydicom
-    except ImportError as error:
-        raise UnusablePhotograph("DICOM needs `pip install 'fundus-audit[dicom]'`") from error
-
-    # No other tag is parsed, so none can reach a message.
-    needed = ["Rows", "Columns", "NumberOfFrames", "PhotometricInterpretation", "BitsStored"]
-    header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(needed))
-    if "Rows" not in header or int(header.get("NumberOfFrames") or 1) > 1:
-        raise UnusablePhotograph("the DICOM file is not a single photograph")
-    refuse_huge((header.Columns, header.Rows))
-    values = pydicom.pixels.pixel_array(path)  # This converts YBR to RGB.
-    if header.PhotometricInterpretation == "PALETTE COLOR":
-        return _eight_bit(pydicom.pixels.apply_color_lut(values, pydicom.dcmread(path)))
-    if header.PhotometricInterpretation == "MONOCHROME1":
-        values = 2**header.BitsStored - 1 - values
-    return _eight_bit(values)
-
-
-def _eight_bit(values: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
-    """Scale by the fewest bits that hold the values: cameras put 10 to 14 bits in 16-bit files."""
-    if values.dtype != np.uint8:
-        peak = float(values.max())
-        full = next((2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits), peak)
-        scale = 255 if values.dtype.kind == "f" and peak <= 1 else 255 / full
-        values = cv2.convertScaleAbs(np.maximum(values, 0), alpha=scale)
-    pixels = np.dstack([values] * 3) if values.ndim == 2 else np.ascontiguousarray(values[..., :3])
-    return pixels, (pixels.shape[1], pixels.shape[0])
+    return read_dicom(path)

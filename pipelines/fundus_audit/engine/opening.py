@@ -38,7 +38,7 @@ def photograph_stages(work: Work, models: Models, quality: QualityFilter = Quali
 
 
 def _prepare(work: Work, quality: QualityFilter, assignment: Assignment) -> tuple[Request | Failure, Any]:
-    file = PhotographFile(assignment.record.path)
+    file = PhotographFile(assignment.record.path, assignment.record.bits)
     gradability, too_low = quality(file)
     if too_low:
         return Failure(too_low, quality=gradability), None
@@ -47,7 +47,7 @@ def _prepare(work: Work, quality: QualityFilter, assignment: Assignment) -> tupl
     if stored and stored.fingerprint != identity and not matches([identity], [stored.fingerprint]):
         raise UnusablePhotograph("its stored masks were made from another photograph")
     width, height = photograph.source_size
-    facts = {"width": width, "height": height} | circle_columns(photograph.circle)
+    facts = {"width": width, "height": height, "cohort_bits": file.bits} | circle_columns(photograph.circle)
     request, aside = work.prepare(assignment, file)
     return request, (
         assignment.record.image_id,

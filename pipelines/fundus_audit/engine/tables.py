@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from fundus_models.imaging.decode import decode
 from fundus_models.imaging.geometry import Box, Circle, Geometry
 
 TEXT, INTEGER, NUMBER, FLAG = pa.string(), pa.int32(), pa.float64(), pa.bool_()
@@ -37,7 +39,7 @@ IMAGES = Table(
     **dict.fromkeys(("path", "status", "reason", "patient", "eye", "split"), TEXT),
     grade=INTEGER,
     labels=pa.map_(TEXT, INTEGER),
-    **dict.fromkeys(("width", "height"), INTEGER),
+    **dict.fromkeys(("width", "height", "cohort_bits"), INTEGER),
     **dict.fromkeys(("circle_x", "circle_y", "circle_radius", "circle_aspect", "quality"), NUMBER),
     **dict.fromkeys(("fingerprint", "stamp"), TEXT),
     **dict.fromkeys(("kept", "sampled"), FLAG),
@@ -69,3 +71,10 @@ def frame_of(image: Mapping[str, Any], size: int) -> Geometry:
     aspect = float(image.get("circle_aspect", 1))
     circle = Circle(float(image["circle_x"]), float(image["circle_y"]), float(image["circle_radius"]), aspect)
     return Geometry.square((int(image["width"]), int(image["height"])), circle, size)
+
+
+def decode_for_frame(image: Mapping[str, Any], frame: Geometry) -> tuple[np.ndarray, tuple[int, int]]:
+    """`decode` for a row of images.parquet: at the run's depth, and in enough detail to fill `frame`."""
+    at_least = round(0.9 * frame.scale.max() * min(frame.source_size))
+    bits = image.get("cohort_bits")
+    return decode(image["path"], at_least, int(bits) if bits else None)

@@ -46,15 +46,15 @@ def find_dust(records: Sequence[ImageRecord], skip: Collection[tuple[int, int]] 
 
     Photographs of the sizes in `skip` are left alone.
     """
-    eyes = {(r.patient, r.eye): r.path for r in sorted(records, key=lambda r: shuffle_key(r.image_id))}
-    paths = list(eyes.values())[:MOST_SURVEYED]
-    if len(paths) < FEWEST_EYES:
+    eyes = {(r.patient, r.eye): r for r in sorted(records, key=lambda r: shuffle_key(r.image_id))}
+    surveyed = list(eyes.values())[:MOST_SURVEYED]
+    if len(surveyed) < FEWEST_EYES:
         return []
     by_size = defaultdict(list)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        for path, size in zip(paths, pool.map(_stated_size, paths), strict=True):
+        for record, size in zip(surveyed, pool.map(_stated_size, surveyed), strict=True):
             if size not in skip:
-                by_size[size].append(path)
+                by_size[size].append(record)
         common = sorted(by_size.values(), key=len, reverse=True)[:MOST_CAMERAS]
         cameras = []
         for group in (group for group in common if len(group) >= FEWEST_EYES):
@@ -75,16 +75,16 @@ class _View(NamedTuple):
     plane: np.ndarray
 
 
-def _stated_size(path: str) -> tuple[int, int] | None:
+def _stated_size(record: ImageRecord) -> tuple[int, int] | None:
     """From the header alone. Files without one that Pillow reads, such as DICOM, are sorted out later."""
-    with suppress(Exception), local_file(path) as file, Image.open(file, formats=FORMATS) as image:
+    with suppress(Exception), local_file(record.path) as file, Image.open(file, formats=FORMATS) as image:
         return image.size
     return None
 
 
-def _view(path: str) -> _View | None:
+def _view(record: ImageRecord) -> _View | None:
     try:
-        photograph = load_photograph(path, _SIDE * 5 // 8)
+        photograph = load_photograph(record.path, _SIDE * 5 // 8, record.bits)
     except UnusablePhotograph:
         return None
     source = photograph.source_size

@@ -13,14 +13,13 @@ from PIL import Image
 
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.stored_heatmaps import read_heatmaps
-from fundus_audit.engine.tables import frame_of
+from fundus_audit.engine.tables import decode_for_frame, frame_of
 from fundus_audit.pages.overlay import heat_overlay
 from fundus_audit.study.cases import draw_cases, order_trials, pose_question
 from fundus_audit.study.database import dump_geometry, picture_path, write_database
 from fundus_audit.study.design import MOST_BOXES, STRUCTURES, StudyDesign
 from fundus_models.errors import InputError, UnusablePhotograph
 from fundus_models.imaging.geometry import Box, Geometry
-from fundus_models.imaging.photograph import load_photograph
 from fundus_models.imaging.placed import PlacedMap
 from fundus_models.regions import MARKABLE
 
@@ -68,7 +67,7 @@ def create_study(source: Path, design: StudyDesign, out: Path) -> None:
 
         def draw(case: Any) -> None:
             own = {method: maps[case.image_id, model, method] for method in shown.get(case.number, ())}
-            _write_pictures(folder, case.number, case.path, frames[case.number], own)
+            _write_pictures(folder, case, frames[case.number], own)
 
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(draw, records))
@@ -134,17 +133,16 @@ def _boxes(boxes: pd.DataFrame, image_id: str, frame: Geometry) -> str:
     return json.dumps(shares.reshape(-1, 4).round(5).tolist())
 
 
-def _write_pictures(
-    folder: Path, number: int, path: str, frame: Geometry, maps: dict[str, PlacedMap]
-) -> None:
+def _write_pictures(folder: Path, case: Any, frame: Geometry, maps: dict[str, PlacedMap]) -> None:
     """Encode afresh from pixels, which leaves the original's metadata behind."""
+    number, path = case.number, case.path
     try:
-        photograph = load_photograph(path, max(frame.size))
+        decoded, source_size = decode_for_frame(case._asdict(), frame)
     except UnusablePhotograph as error:
         raise InputError(f"{path}: {error}. It must be where it was when the run was made.") from error
-    if tuple(photograph.source_size) != frame.source_size:
+    if source_size != frame.source_size:
         raise InputError(f"{path} has changed size since the run was made. Restore it, or explain it again.")
-    pixels = frame.image(photograph.pixels)
+    pixels = frame.image(decoded)
     # Without chroma subsampling, which would wash out a red dot a few pixels wide.
     Image.fromarray(pixels).save(picture_path(folder, number), quality=95, subsampling=0)
     for method, placed in maps.items():

@@ -78,8 +78,8 @@ class FrameWriter:
 
     def _prepare(self, record: ImageRecord, held_out: bool) -> Prepared:
         if held_out:
-            return Prepared(record.image_id, fingerprint(load_photograph(record.path, 256)))
-        file = PhotographFile(record.path)
+            return Prepared(record.image_id, fingerprint(load_photograph(record.path, 256, record.bits)))
+        file = PhotographFile(record.path, record.bits)
         if self.quality.least and (reason := self.quality(file)[1]):
             raise UnusablePhotograph(reason)
         seen = grader_input(self.preprocessing, self._painter.spec if self._painter else None, file)
