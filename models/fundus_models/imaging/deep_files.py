@@ -93,6 +93,9 @@ def _read_tiff(path: str) -> StoredPixels | None:
             raise UnusablePhotograph("the TIFF file is a stack of planes, and not a single photograph")
         if colours == "plain" and any(page.extrasamples):
             channels += 1
+        ends = np.add(page.dataoffsets, page.databytecounts)
+        if ends.max() > file.filehandle.size or not all(page.databytecounts):  # tifffile would pad it.
+            raise UnusablePhotograph("cannot be decoded: the file is cut short")
         values = page.asarray(maxworkers=1)
         values = np.moveaxis(values, page.axes.index("S"), -1)[..., :channels] if values.ndim == 3 else values
         return StoredPixels(values, _tiff_white(page), colours, int(page.tags.valueof("Orientation", 1)))
