@@ -1,7 +1,7 @@
 """Refuse a picture that is not a fundus photograph.
 
 A smooth field with a round edge passes as it is, because a very poor photograph shows no more than that.
-Any other picture has to show vessels. Hue is never asked for: red-free and processed copies have none.
+Any other picture has to show vessels. None has to be red, as red-free and processed copies are not.
 """
 
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from fundus_models.imaging.retina import Outline
 _COARSE, _FINE = 64, 224  # pixels across the whole field, and across its middle
 _DARK = 20  # grey levels; contrast on less light than this is mostly noise
 _BLACK = 8  # grey levels
+_CLEAR_EDGE = 0.6  # of an outline's support
 
 
 class _Surface(NamedTuple):
@@ -27,46 +28,72 @@ class _Surface(NamedTuple):
     """The slope, per pixel, that a tenth of it exceeds."""
     flat: float
     """The share that is exactly of its neighbours' colour, as in a drawing."""
+    colour: np.ndarray
+    """The mean red, green and blue."""
+    hues: np.ndarray
+    """For each of those, how far its share of a pixel varies from the 10th to the 90th percentile."""
+
+    @property
+    def white_or_blue(self) -> bool:
+        red, green, blue = self.colour
+        return blue > min(220, 1.15 * max(red, green))
 
 
 def require_fundus(pixels: np.ndarray, source_size: tuple[int, int], outline: Outline) -> None:
     """For uint8 RGB (h, w, 3) pixels that span the source."""
-    frame = Geometry.square(source_size, outline.circle, _COARSE)
+    if not _is_fundus(pixels, source_size, outline):
+        found = "what is in its round field" if outline.support else "it has no round field, and what is lit"
+        raise UnusablePhotograph(f"not a fundus photograph: {found} does not look like one retina")
+
+
+def _is_fundus(pixels: np.ndarray, source_size: tuple[int, int], outline: Outline) -> bool:
+    circle, support = outline
+    frame = Geometry.square(source_size, circle, _COARSE)
     coarse, field = frame.glance(pixels), frame.retina(margin=0.15)
-    if not outline.traced:
-        lit = field & (coarse.max(axis=2) > _BLACK)
-        if not (_is_one_retina(coarse, lit) and _shows_vessels(pixels, source_size, outline.circle)):
-            raise UnusablePhotograph("not a fundus photograph: it has no round field, and is not all retina")
-    elif field.sum() < 50:
-        raise UnusablePhotograph("not a fundus photograph: its round field lies outside the picture")
-    else:
-        texture, edges, flat = _surface(coarse, field)
-        drawn, busy = flat > 0.5 and edges > 0.02, texture > 0.08 and edges > 0.15
-        if drawn or (busy and (edges > 0.35 or not _shows_vessels(pixels, source_size, outline.circle))):
-            raise UnusablePhotograph("not a fundus photograph: its round field has edges, but no vessels")
+    if not support:
+        field = field & (coarse.max(axis=2) > _BLACK)
+    if field.sum() < 50:
+        return False
+    surface = _surface(coarse, field)
+    red, _, blue = surface.colour
+    # Shadow hides much of a poor photograph's edge, but anything may have a little that is round.
+    if support > _CLEAR_EDGE or (support and red > 1.2 * blue):
+        if surface.edges > 0.35 or (surface.flat > 0.5 and surface.edges > 0.02):
+            return False
+        small = (2 * circle.radii / source_size).max() < 0.35
+        busy = surface.texture > 0.08 and surface.edges > 0.15
+        if not (small or busy or surface.hues.max() > 0.3 or surface.white_or_blue):
+            return True
+    elif max(source_size) > 1.9 * min(source_size) or not _is_all_retina(surface, field):
+        return False
+    return _shows_vessels(pixels, source_size, circle)
 
 
 def _surface(coarse: np.ndarray, field: np.ndarray) -> _Surface:
-    grey = coarse @ np.full(3, 1 / 3, np.float32)
+    grey, colours = coarse @ np.full(3, 1 / 3, np.float32), coarse[field].astype(np.float32)
     level = grey[field].mean() + _DARK
     slopes = _slopes(grey)[field] / 8
-    differences = np.abs(grey - cv2.blur(grey, (5, 5)))[field]
+    shares = np.sort((colours[::4] + 5) / (colours[::4] + 5).sum(axis=1, keepdims=True), axis=0)
     return _Surface(
-        _quantile(differences, 0.75) / level, _quantile(slopes, 0.9) / level, float(np.mean(slopes < 1e-3))
+        texture=_quantile(np.abs(grey - cv2.blur(grey, (5, 5)))[field], 0.75) / level,
+        edges=_quantile(slopes, 0.9) / level,
+        flat=float(np.mean(slopes < 1e-3)),
+        colour=colours[::4].mean(axis=0),
+        hues=shares[len(shares) * 9 // 10] - shares[len(shares) // 10],
     )
 
 
-def _is_one_retina(coarse: np.ndarray, lit: np.ndarray) -> bool:
-    """One smooth patch in one range of colours: not a room around a lens, or a page of photographs."""
+def _is_all_retina(surface: _Surface, lit: np.ndarray) -> bool:
+    """One smooth patch in one range of colours: not a room around a lens, sky, paper or a page of eyes."""
     _, patches = cv2.connectedComponents(cv2.erode(lit.view(np.uint8), None))
-    areas = np.bincount(patches.ravel())[1:]
-    if areas.sum() < 50 or areas.max() < 0.8 * areas.sum():
-        return False
-    colours = coarse[lit] + 5.0
-    blueness = colours[:, 2] / colours.sum(axis=1)
-    surface = _surface(coarse, lit)
-    spread = _quantile(blueness, 0.9) - _quantile(blueness, 0.1)
-    return surface.edges < 0.22 and surface.flat < 0.1 and spread < 0.15
+    areas = np.bincount(patches.ravel(), minlength=2)[1:]
+    return bool(
+        areas.max() > 0.8 * areas.sum()
+        and surface.edges < 0.22
+        and surface.flat < 0.1
+        and surface.hues[2] < 0.15
+        and not surface.white_or_blue
+    )
 
 
 def _shows_vessels(pixels: np.ndarray, source_size: tuple[int, int], circle: Circle) -> bool:

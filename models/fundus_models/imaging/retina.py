@@ -37,8 +37,8 @@ class _Fit(NamedTuple):
 class Outline(NamedTuple):
     circle: Circle
     """In source pixels."""
-    traced: bool
-    """Whether it follows an edge. If not, it only encloses what is lit."""
+    support: float
+    """How much of the lit field's edge it follows, up to 1. At 0 it only encloses what is lit."""
 
 
 def fit_outline(pixels: np.ndarray, source_size: tuple[int, int]) -> Outline:
@@ -51,14 +51,14 @@ def fit_outline(pixels: np.ndarray, source_size: tuple[int, int]) -> Outline:
     contrast = _contrast(cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue))
     if contrast is None:  # The retina fills the frame.
         width, height = source_size
-        return Outline(Circle(width / 2, height / 2, float(np.hypot(width, height)) / 2), traced=False)
+        return Outline(Circle(width / 2, height / 2, float(np.hypot(width, height)) / 2), support=0)
     fit, scale = _fit_field(contrast), size / small
     radii = fit.radii * (scale.mean() if fit.radii[0] == fit.radii[1] else scale)
     centre, radii = _refine(pixels, fit.centre * scale, radii)
     if _is_round(radii):
         radii = np.full(2, radii.max())
     circle = Circle.with_radii(centre * source_size / size, radii * source_size[0] / size[0])
-    return Outline(circle, traced=fit.support > 0)
+    return Outline(circle, fit.support)
 
 
 def _contrast(brightest: np.ndarray, dimmest: np.ndarray) -> np.ndarray | None:
@@ -191,7 +191,8 @@ def _reweighted(points: np.ndarray, weights: np.ndarray, ellipse: bool) -> _Fit:
     """For (n, 2) points near the unit circle. Those that lie off one fit count for less in the next."""
     for _ in range(3):
         (centre,), (radii,) = _through(points[None], weights[None], ellipse)
-        weights = 1 / (1 + ((np.hypot(*((points - centre) / radii).T) - 1) * radii.mean() / 0.004) ** 2)
+        beyond = np.hypot(*((points - centre) * (radii[0] / radii)).T) - radii[0]
+        weights = 1 / (1 + (beyond / 0.004) ** 2)
     return _Fit(centre, radii, float(weights.mean()))
 
 
