@@ -75,6 +75,6 @@ def frame_of(image: Mapping[str, Any], size: int) -> Geometry:
 
 def decode_for_frame(image: Mapping[str, Any], frame: Geometry) -> tuple[np.ndarray, tuple[int, int]]:
     """`decode` for a row of images.parquet: at the run's depth, and in enough detail to fill `frame`."""
-    at_least = round(0.9 * frame.scale.max() * min(frame.source_size))
+    at_least = max(*frame.size, round(0.9 * frame.scale.max() * min(frame.source_size)))
     bits = image.get("cohort_bits")
     return decode(image["path"], at_least, int(bits) if bits else None)
