@@ -94,7 +94,7 @@ def _holds_the_light(fit: _Fit, lit: np.ndarray) -> bool:
     """`lit` has every third pixel. Captions and glare are small beside a retina, and a lit room is not."""
     x, y = ((3 * np.arange(n) - at) / r for n, at, r in zip(lit.shape[::-1], *fit[:2], strict=True))
     inside = x**2 + y[:, None] ** 2 < 1.1
-    return np.count_nonzero(lit & ~inside) < 0.4 * np.count_nonzero(inside)
+    return bool(np.count_nonzero(lit & ~inside) < 0.4 * np.count_nonzero(inside))
 
 
 def _trace(contrast: np.ndarray, bright: int) -> _Fit | None:
