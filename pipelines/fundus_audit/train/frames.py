@@ -78,8 +78,8 @@ class FrameWriter:
 
     def _prepare(self, record: ImageRecord, held_out: bool) -> Prepared:
         if held_out:
-            return Prepared(record.image_id, fingerprint(load_photograph(record.path, 256)))
-        file = PhotographFile(record.path)
+            return Prepared(record.image_id, fingerprint(load_photograph(record.path, 256, record.bits)))
+        file = PhotographFile(record.path, record.bits)
         if self.quality.least and (reason := self.quality(file)[1]):
             raise UnusablePhotograph(reason)
         seen = grader_input(self.preprocessing, self._painter.spec if self._painter else None, file)
@@ -105,7 +105,7 @@ class FrameWriter:
                 marks[region] = sample_marks(plane)
             elif region == "OD" and record.disc_centre:
                 middle = record.disc_centre.read(photograph.source_size, photograph.circle)
-                reach = _DISC_EDGE * photograph.circle.radius * geometry.scale.mean()
+                reach = _DISC_EDGE * geometry.pixels_per_radius.mean()
                 plane[:] = around_middle(geometry.coverage(middle) > 0.5, reach)
                 marks[region] = np.empty((0, 2), np.float32)  # Patches go to the discs that have outlines.
         example = replace(example, masks_path=_save(stem.with_suffix(".masks.npy"), planes), marks=marks)
