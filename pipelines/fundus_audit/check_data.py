@@ -110,7 +110,7 @@ def _class_counts(records: list[ImageRecord]) -> pd.Series:
 
 def _inspect(record: ImageRecord, draw: bool) -> Inspection:
     try:
-        photograph = load_photograph(record.path, at_least=_TILE[1])
+        photograph = load_photograph(record.path, _TILE[1], record.bits)
         frame = _letterbox(photograph)
         planes = {
             region: frame.coverage(mask.read(photograph.source_size, photograph.circle))

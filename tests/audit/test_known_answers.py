@@ -150,8 +150,8 @@ def test_arrays_and_files_give_the_same_result_and_figures(marked):
         "Integrated Gradients",
     ]
     assert from_file.lift_figure().axes[0].get_title() == "Grad-CAM"
-    with pytest.raises(InputError, match="uint8"):
-        audit.run([np.zeros((9, 9, 3))])
+    with pytest.raises(InputError, match="height, width"):
+        audit.run([np.zeros((3, 9, 9))])
 
 
 def test_filtered_photographs_stay_in_the_tables(eyes):

@@ -120,7 +120,8 @@ class Checking:
         if assignment.donor:
             record, masks = assignment.donor
             with suppress(UnusablePhotograph):  # The donor's own checks will say why.
-                copies.paste(MaskedPhotograph(record, PhotographFile(record.path), _regions(masks)))
+                file = PhotographFile(record.path, record.bits)
+                copies.paste(MaskedPhotograph(record, file, _regions(masks)))
 
     def score(self, aside: ForScoring, answer: Answer, rows: Rows) -> None:
         for (test, edit), jpeg in aside.pictures.items():

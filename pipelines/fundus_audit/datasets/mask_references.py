@@ -72,9 +72,9 @@ class Points:
 
     def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
         width, height = self.size or source_size
-        radius = max(1, self.radius * circle.radius * width / source_size[0])
-        distances = np.hypot(*(np.multiply(self.points, source_size[0] / width) - circle[:2]).T)
-        if distances.min() > circle.radius + radius:
+        circle = circle.scaled(np.divide((width, height), source_size))
+        across, down = np.maximum(1, self.radius * circle.radii)
+        if np.hypot(*(np.subtract(self.points, circle[:2]) / circle.radii).T).min() > 1 + self.radius:
             raise UnusablePhotograph("no point is on the retina: are x and y swapped, or at another scale?")
         mask = np.zeros((height, width), bool)
         for x, y in self.points:
@@ -84,11 +84,11 @@ class Points:
                     "are x and y swapped, or at another scale?"
                 )
             near = np.s_[
-                max(0, int(y - radius)) : min(height, int(y + radius) + 1),
-                max(0, int(x - radius)) : min(width, int(x + radius) + 1),
+                max(0, int(y - down)) : min(height, int(y + down) + 1),
+                max(0, int(x - across)) : min(width, int(x + across) + 1),
             ]
             rows, columns = np.ogrid[near]
-            mask[near] |= (columns + 0.5 - x) ** 2 <= radius**2 - (rows + 0.5 - y) ** 2
+            mask[near] |= ((columns + 0.5 - x) / across) ** 2 <= 1 - ((rows + 0.5 - y) / down) ** 2
         return mask
 
 

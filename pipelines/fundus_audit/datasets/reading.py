@@ -27,6 +27,7 @@ from fundus_audit.datasets.remote import listed
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.splits import attach_splits, hold_out_patients, shared_patients, shuffle_key
 from fundus_audit.datasets.tables import plain
+from fundus_audit.datasets.unstated_depth import attach_depth
 from fundus_models.errors import InputError
 
 LAYOUTS: dict[str, Callable[[Path, DataSettings], Dataset]] = {
@@ -99,6 +100,7 @@ def _annotate(dataset: Dataset, settings: DataSettings) -> Dataset:
     if settings.points:
         attach_points(dataset, settings.points, settings)
     dataset.note("Patients with photographs in more than one split", shared_patients(dataset.records))
+    attach_depth(dataset)
     _select(dataset, settings)
     return dataset
 

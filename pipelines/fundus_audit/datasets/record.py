@@ -33,6 +33,8 @@ class ImageRecord:
     grade: int | None = None
     labels: Mapping[str, int] = field(default_factory=dict)
     masks: Mapping[str, MaskReference] = field(default_factory=dict)
+    bits: int = field(default=16, kw_only=True, repr=False)
+    """The depth at which it is read, if it is a 16-bit file that does not state its own."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """Its row in the label table, as text, by header."""
     disc_centre: MaskReference | None = field(default=None, repr=False)

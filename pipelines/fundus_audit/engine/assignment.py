@@ -29,7 +29,7 @@ class Assignment:
 def stamp(record: ImageRecord, *also: object) -> str:
     """Changes with the photograph's file, its labels, its masks, or anything in `also`."""
     described = (record.image_id, file_state(record.path), _labels(record), _masks(record), also)
-    return hashlib.blake2b(repr(described).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b(repr((described, record.bits)).encode(), digest_size=8).hexdigest()
 
 
 def describe_photographs(records: Sequence[ImageRecord]) -> dict[str, int | str]:

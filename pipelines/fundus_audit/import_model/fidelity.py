@@ -19,6 +19,7 @@ from fundus_models.attribution.explainer import Explainer
 from fundus_models.attribution.methods import AttributionSettings
 from fundus_models.errors import InputError, UnusablePhotograph
 from fundus_models.grader import Grader
+from fundus_models.imaging.cohort_depth import cohort_depth
 from fundus_models.imaging.photograph import PhotographFile
 from fundus_models.imaging.preprocessing import Preprocessing
 from fundus_models.networks.heads import predicted_class
@@ -143,9 +144,10 @@ def _with_columns(head: Head, rows: list[Row], outputs: Sequence[str]) -> list[R
 def _outputs(grader: Grader, rows: Sequence[Row], paths: Sequence[str]) -> torch.Tensor:
     """As an audit computes them."""
     explainer, outputs = Explainer(grader, AttributionSettings(methods=())), []
+    bits = depth.bits if (depth := cohort_depth(paths)) else None
     for row, path in zip(rows, paths, strict=True):
         try:
-            outputs.append(explainer.outputs(grader.frame(PhotographFile(path))[None]))
+            outputs.append(explainer.outputs(grader.frame(PhotographFile(path, bits))[None]))
         except UnusablePhotograph as error:
             raise row.error(f"{path}: {error}. Remove the row.") from error
     return torch.cat(outputs).double()

@@ -14,7 +14,7 @@ from PIL import Image
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.stored_heatmaps import read_heatmaps
 from fundus_audit.engine.tables import decode_for_frame, frame_of
-from fundus_audit.pages.overlay import heat_overlay
+from fundus_audit.pages.overlay import heat_layer
 from fundus_audit.study.cases import draw_cases, order_trials, pose_question
 from fundus_audit.study.database import dump_geometry, picture_path, write_database
 from fundus_audit.study.design import MOST_BOXES, STRUCTURES, StudyDesign
@@ -56,6 +56,8 @@ def create_study(source: Path, design: StudyDesign, out: Path) -> None:
         geometry=[dump_geometry(frame) for frame in frames],
         boxes=[_boxes(boxes, c.image_id, frames[c.number]) if boxed else None for c in records],
     )
+    # An activation map is evidence of nothing in particular.
+    evidence = run.settings.get("target", "disease") if boxed or methods[:1] != ["activation"] else None
     tokens = [secrets.token_urlsafe(24) for _ in design.readers]
 
     # Built beside `out` and readable by its owner alone: it holds the links and the true grades.
@@ -74,7 +76,8 @@ def create_study(source: Path, design: StudyDesign, out: Path) -> None:
         write_database(
             folder,
             design.model_dump()
-            | {"model": model, "methods": methods, "choices": choices, "run": str(source)},
+            | {"model": model, "methods": methods, "choices": choices, "run": str(source)}
+            | {"evidence": evidence},
             readers=pd.DataFrame({"reader": design.readers, "token": tokens}),
             cases=stored,
             trials=trials,
@@ -146,5 +149,5 @@ def _write_pictures(folder: Path, case: Any, frame: Geometry, maps: dict[str, Pl
     # Without chroma subsampling, which would wash out a red dot a few pixels wide.
     Image.fromarray(pixels).save(picture_path(folder, number), quality=95, subsampling=0)
     for method, placed in maps.items():
-        overlay = heat_overlay(pixels, frame.plane(placed.values.clip(0), placed.extent))
-        Image.fromarray(overlay).save(picture_path(folder, number, method), quality=90, subsampling=0)
+        layer = heat_layer(frame.plane(placed.values.clip(0), placed.extent))
+        Image.fromarray(layer).save(picture_path(folder, number, method), quality=90, method=1)

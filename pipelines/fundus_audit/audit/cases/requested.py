@@ -67,6 +67,8 @@ def _plan(run: RunFolder, stack: ExitStack) -> AuditPlan:
         return plan_again(run, stack)
     except InputError as error:
         print(f"Adding the photograph without its masks and pixel-level heatmaps. {error}")
-    images = run.table("images", columns=["image_id", "path", "patient"])
-    records = [ImageRecord(*row) for row in images.itertuples(index=False)]
+    records = [
+        ImageRecord(row["image_id"], row["path"], row["patient"], bits=int(row.get("cohort_bits", 16)))
+        for row in run.table("images", filters=[("status", "==", "ok")]).to_dict("records")
+    ]
     return AuditPlan(Dataset(records), AuditSettings(methods=()), Models(), QualityFilter(), {})

@@ -37,7 +37,7 @@ PICTURE_SIDE = 400  # of an edit in the report
 def detail_for(spec: GraderSpec, seen: GraderInput) -> int:
     """The pixels across the retina at which a model's copies are edited: well over what it will see."""
     if isinstance(spec.preprocessing, OwnPreprocessing) and seen.placement:
-        across = 2 * seen.geometry.circle.radius * seen.geometry.scale.max()
+        across = 2 * seen.geometry.pixels_per_radius.max()
         return max(USUAL_DETAIL, round(1.5 * across))
     painting = [part.preprocessing.size for part in spec.presegmenter.parts] if spec.presegmenter else []
     return max(USUAL_DETAIL, round(1.5 * spec.preprocessing.size), *painting)

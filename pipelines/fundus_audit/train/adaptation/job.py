@@ -148,7 +148,7 @@ def _conclude(
             if record.image_id in prepared:
                 rows.append(row | {"reason": prepared[record.image_id].failure or None})
             else:
-                rows.append(row | _marks(segmenters, PhotographFile(record.path)))
+                rows.append(row | _marks(segmenters, PhotographFile(record.path, record.bits)))
     images = pd.DataFrame(rows)
     images.to_parquet(out / "images.parquet", index=False)
     used = images[images.reason.isna()]
