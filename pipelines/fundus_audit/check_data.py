@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fundus_audit.datasets.duplicates import duplicates_among
-from fundus_audit.datasets.record import Dataset, ImageRecord
+from fundus_audit.datasets.record import TWO_VALUED, Dataset, ImageRecord
 from fundus_audit.datasets.splits import shuffle_key
 from fundus_audit.engine.progress import Progress
 from fundus_audit.pages.contact_sheet import Tile, write_contact_sheet
@@ -64,7 +64,7 @@ def check_dataset(dataset: Dataset, out: Path, tiles: int) -> list[Inspection]:
         "Pairs of files that show the same photograph": pairs,
         "Of those, pairs in different splits": [(a, b) for a, b in pairs if a.split != b.split],
         "Of those, pairs with different grades": [
-            (a, b) for a, b in pairs if len({a.grade, b.grade} - {None}) > 1
+            (a, b) for a, b in pairs if len({a.label, b.label} - {None}) > 1
         ],
     }.items():
         dataset.note(subject, [f"{a.image_id} = {b.image_id}" for a, b in kept])
@@ -103,7 +103,8 @@ def count_tables(seen: list[Inspection]) -> Iterator[str]:
 def _class_counts(records: list[ImageRecord]) -> pd.Series:
     counts = Counter(photographs=len(records), patients=len({record.patient for record in records}))
     for record in records:
-        counts["no grade" if record.grade is None else f"grade {record.grade}"] += 1
+        if record.label is None or record.scale.kind not in TWO_VALUED:
+            counts["no grade" if record.grade is None else f"grade {record.grade}"] += 1
         counts.update(f"{name} {value}" for name, value in record.labels.items() if len(name) > 1)
     return pd.Series(counts)
 
@@ -126,7 +127,10 @@ def _inspect(record: ImageRecord, draw: bool) -> Inspection:
             region for region, plane in planes.items() if plane[retina].sum() < plane.sum() / 2
         ]
     if draw:
-        caption = record.image_id + ("" if record.grade is None else f", grade {record.grade}")
+        label = (
+            "" if record.label is None else f", {TWO_VALUED.get(record.scale.kind, 'grade')} {record.label}"
+        )
+        caption = record.image_id + label
         found.tile = Tile(
             caption, frame.image(photograph.pixels), {r: p > 0 for r, p in planes.items()}, retina
         )

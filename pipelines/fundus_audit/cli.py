@@ -1,6 +1,7 @@
 """The `fundus-audit` command. Subcommands are imported only when called, so that help is instant."""
 
 import ctypes
+import errno
 import gc
 import os
 import sys
@@ -32,6 +33,12 @@ COMMANDS = {
     "tune": "Train a recipe at several settings, and register the best.",
     "selftest": "Check that the audit tells an honest model from one with a shortcut.",
     "study": "Run a reader study: grading with and without AI, annotation, heatmap review.",
+}
+
+_FULL_DISK_WORDS = ("No space left on device", "Disk quota exceeded", "database or disk is full")
+_PATH_FAULTS = {
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ELOOP),
+    *(errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG),
 }
 
 app = App(
@@ -71,10 +78,24 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"Error: {describe_problems(error)}")
     except InputError as error:
         sys.exit(f"Error: {error}")
-    except OSError as error:
-        if not is_disk_full(error):
+    except Exception as error:
+        if not (problem := _describe_disk_fault(error)):
             raise
-        sys.exit(f"Error: {DISK_FULL}")
+        sys.exit(f"Error: {problem}")
+
+
+def _describe_disk_fault(error: BaseException) -> str | None:
+    """Libraries wrap the system's error in their own, or pass on only its words."""
+    if any(words in str(error) for words in _FULL_DISK_WORDS) or (
+        isinstance(error, OSError) and is_disk_full(error)
+    ):
+        return DISK_FULL
+    if isinstance(error, OSError) and error.errno in _PATH_FAULTS:
+        return (
+            f"Cannot use {error.filename or 'a file'}: {error.strerror}. Check the path and its permissions."
+        )
+    cause = error.__cause__ or error.__context__
+    return DISK_FULL if cause and _describe_disk_fault(cause) == DISK_FULL else None
 
 
 def set_up_memory() -> None:

@@ -1,3 +1,4 @@
+import tempfile
 from pathlib import Path
 
 from pydantic import NonNegativeInt
@@ -24,14 +25,16 @@ def check_data(
     dataset = read_dataset(data)
     try:
         out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
     except OSError as error:
-        raise InputError(f"Cannot create {out}: {error.strerror}. Choose another --out.") from error
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from error
     from fundus_audit.check_data import check_dataset, count_tables
 
     seen = check_dataset(dataset, out, tiles)
     usable = sum(inspection.reason is None for inspection in seen)
     print(f"{usable:,} of {len(seen):,} photographs are usable.", *count_tables(seen), sep="\n\n", end="\n\n")
-    print(*(f"- {note}" for note in dataset.notes or ["Nothing is amiss."]), sep="\n")
+    all_clear = ["Nothing is amiss."] if dataset.notes == dataset.readings else []
+    print(*(f"- {note}" for note in [*dataset.notes, *all_clear]), sep="\n")
     print(f"\nFull lists: {out / 'findings.csv'}")
     if tiles:
         print(f"Look over the crops and masks: {out / 'contact-sheet-1.png'}")

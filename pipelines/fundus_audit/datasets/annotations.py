@@ -1,21 +1,19 @@
-"""Attach a user's own masks and point annotations to photographs."""
+"""Attach point annotations, and a public layout's masks, to photographs."""
 
-import os
 import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from fundus_audit.datasets.files import entries, split_suffix, walk
-from fundus_audit.datasets.labels import IMAGE_HEADERS
-from fundus_audit.datasets.mask_references import Absent, MaskFile, Points, file_or_absent
+from fundus_audit.datasets.files import split_suffix
+from fundus_audit.datasets.headers import IMAGE_HEADERS
+from fundus_audit.datasets.mask_references import Absent, Points, file_or_absent
 from fundus_audit.datasets.names import NameIndex
 from fundus_audit.datasets.record import Dataset, MaskReference
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.tables import plain, read_table
-from fundus_models.errors import InputError, UnusablePhotograph
-from fundus_models.regions import CAMERA_TESTS, DERIVED, MACULA_RADIUS, MARKABLE, NOT_IN_HEALTHY_EYES
-from fundus_models.storage import readable
+from fundus_models.errors import InputError
+from fundus_models.regions import MACULA_RADIUS, MARKABLE, NOT_IN_HEALTHY_EYES
 
 # In retina radii, of about 6.5 mm. A lesion's point stands for 0.13 mm, the largest microaneurysm, each way.
 _POINT_RADII = {"OD": 0.14, "MC": MACULA_RADIUS}
@@ -25,7 +23,6 @@ _DISC_MIDDLE = 0.09  # within even a small disc
 _OTHER_NAMES = {"hemorrhage": "HE", "exudate": "EX", "cottonwoolspot": "SE", "cws": "SE", "fovea": "MC"}
 _OTHER_NAMES |= {"artifact": "artefacts", "laserscar": "PC", "laser": "PC", "disc": "OD", "disk": "OD"}
 _OTHER_NAMES |= {"opticdisk": "OD", "bloodvessel": "vessels"}
-_TAKEN = {*DERIVED, *CAMERA_TESTS} - {"dust"}
 _REGIONS = _OTHER_NAMES | {
     plain(name).removesuffix("s"): region for region, title in MARKABLE.items() for name in (region, title)
 }
@@ -38,56 +35,6 @@ def region_name(text: str) -> str | None:
     """The region that `MA`, `ma_masks` or `1. Microaneurysms` names."""
     word = re.sub(r"^\d+|(masks?|gt|groundtruths?)$", "", plain(text))
     return _REGIONS.get(word) or _REGIONS.get(word.removesuffix("s"))
-
-
-def attach_masks(dataset: Dataset, folder: Path, settings: DataSettings) -> None:
-    """Read `folder/<region>/<name>.png`, where the name is an id or a stem, perhaps ending `_<region>`.
-
-    A folder that names no known region is the user's own suspect.
-    """
-    index = NameIndex(dataset.records, settings.split)
-    with_photographs = {
-        parent.resolve() for parent in {Path(record.path).parent for record in dataset.records}
-    }
-    files: dict[str, dict[int, MaskFile]] = defaultdict(dict)
-    strangers, unmatched = [], []
-    for entry in entries(folder):
-        if not entry.is_dir():
-            continue
-        if not (region := region_name(entry.name)):
-            if any(each.is_relative_to(Path(entry).resolve()) for each in with_photographs):
-                continue
-            if not _may_be_suspect(entry):
-                strangers.append(entry.name)
-                continue
-            region = "dust" if plain(entry.name) == "dust" else readable(entry.name)
-        for file in walk(entry.path):
-            name, suffix = split_suffix(Path(file).relative_to(entry).as_posix())
-            if not suffix:
-                continue
-            position = index.find(name, file.path)
-            if position is None and name.lower().endswith((f"_{region.lower()}", "_mask")):
-                position = index.find(name.rpartition("_")[0], file.path)
-            if position is None:
-                unmatched.append(f"{entry.name}/{name}")
-            elif (other := files[region].get(position)) is not None:
-                raise InputError(f"{other.path} and {file.path} are masks of one photograph. Remove one.")
-            else:
-                files[region][position] = MaskFile(file.path)
-    if not files:
-        raise InputError(
-            f"No mask under {folder} matches a photograph. Save each as REGION/NAME.png, where NAME is the "
-            f"photograph's and REGION is one of {', '.join(MARKABLE)}."
-        )
-    if not any(_has_marks(file) for by_position in files.values() for file in by_position.values()):
-        raise InputError(f"Every mask under {folder} is empty. Regions must be brighter than the background.")
-    dataset.note("Mask folders left out, as neither one known region nor a suspect", strangers)
-    dataset.note(
-        f"Mask folders taken as suspected shortcuts, since they name none of {', '.join(MARKABLE)}",
-        [region for region in files if region not in MARKABLE],
-    )
-    dataset.note("Masks whose photograph is missing", unmatched)
-    _attach(dataset, {region: dict(marks) for region, marks in files.items()}, settings)
 
 
 def attach_points(dataset: Dataset, path: Path, settings: DataSettings) -> None:
@@ -115,7 +62,7 @@ def attach_points(dataset: Dataset, path: Path, settings: DataSettings) -> None:
         radius = _POINT_RADII.get(region, _LESION_POINT_RADIUS)
         marks[region][position] = Points(tuple(marked), radius) if marked else Absent()
     dataset.note(f"Photographs that {path.name} names but that are missing", dict.fromkeys(unmatched))
-    _attach(dataset, marks, settings)
+    attach_marks(dataset, marks, settings)
 
 
 def attach_mask_files(
@@ -153,7 +100,8 @@ def attach_disc_centres(dataset: Dataset, path: Path, size: tuple[int, int]) -> 
     ]
 
 
-def _attach(dataset: Dataset, marks: Marks, settings: DataSettings) -> None:
+def attach_marks(dataset: Dataset, marks: Marks, settings: DataSettings) -> None:
+    """Attach a user's masks or points, and note the photographs that lack a region."""
     for region, references in marks.items():
         unmarked = []
         for position, record in enumerate(dataset.records):
@@ -167,21 +115,3 @@ def _attach(dataset: Dataset, marks: Marks, settings: DataSettings) -> None:
                 dataset.records[position] = replace(record, masks={**record.masks, region: reference})
         remedy = "; if they have none, give --unmarked absent" if region in NOT_IN_HEALTHY_EYES else ""
         dataset.note(f"Photographs counted as not annotated for {region}{remedy}", unmarked)
-
-
-def _may_be_suspect(folder: os.DirEntry) -> bool:
-    """Not a union of lesions, a name that the audit uses itself, or the field of view."""
-    if "lesion" in plain(folder.name) or plain(folder.name) in _TAKEN:
-        return False
-    first = next((file.path for file in walk(folder.path) if split_suffix(file.name)[1]), None)
-    try:
-        return first is not None and MaskFile(first).marked().mean() <= 0.5
-    except UnusablePhotograph:
-        return False
-
-
-def _has_marks(file: MaskFile) -> bool:
-    try:
-        return bool(file.marked().any())
-    except UnusablePhotograph:
-        return True  # It fails later with its own reason.

@@ -1,12 +1,15 @@
 """Find a dataset's folders and files, whatever their letter case."""
 
+import json
 import os
 import re
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from fnmatch import translate
 from pathlib import Path
 
 from fundus_audit.datasets.record import Dataset, ImageRecord
+from fundus_audit.datasets.sheets import TABLE_SUFFIXES
 from fundus_models.errors import InputError
 from fundus_models.imaging.decode import is_dicom
 from fundus_models.storage import local_file, readable
@@ -16,10 +19,10 @@ PHOTOGRAPH_SUFFIXES = {
     *(".dcm", ".dicom"),
 }
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
-_DOCUMENT_SUFFIXES = {".csv", ".tsv", ".xlsx", ".txt", ".md", ".json", ".yaml", ".xml"}
+_DOCUMENT_SUFFIXES = {*TABLE_SUFFIXES, ".txt", ".md", ".json", ".yaml", ".xml"}
 _ARCHIVE = re.compile(r"\.(zip|7z|rar|tar|t?gz|z\d\d|\d{3}|part|crdownload)$")
 _EYE_NAME = re.compile(r"(.+)[_ -](left|right)", re.IGNORECASE)
-_SEARCH_DEPTH = 4
+_CONTACT_SHEET = re.compile(r"contact-sheet-\d+\.png")
 
 
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
@@ -31,14 +34,28 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return [e for e in found if not e.name.startswith((".", "~$")) and e.name.lower() not in _SYSTEM_NAMES]
 
 
-def walk(folder: str | Path, skip: frozenset[str] = frozenset()) -> Iterator[os.DirEntry[str]]:
-    """Every file under a folder, leaving out the folders whose real paths are in `skip`."""
-    skip |= {os.path.realpath(folder)}  # Links are followed, but never back to a parent.
-    for entry in entries(folder):
-        if not entry.is_dir():
-            yield entry
-        elif os.path.realpath(entry) not in skip:
-            yield from walk(entry.path, skip)
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def walk(
+    folder: str | Path, leave_out: Callable[[str, list[os.DirEntry[str]]], bool] | None = None
+) -> Iterator[os.DirEntry[str]]:
+    """Every file under a folder. `leave_out` is asked of each folder below it, by real path and contents."""
+
+    def under(contents: list[os.DirEntry[str]], parents: tuple[str, ...]) -> Iterator[os.DirEntry[str]]:
+        for entry in contents:
+            if not is_folder(entry):
+                yield entry
+            elif (real := _real_path(entry, parents[-1])) not in parents:  # Links may lead back.
+                inside = entries(entry.path)
+                if not (leave_out and leave_out(real, inside)):
+                    yield from under(inside, (*parents, real))
+
+    return under(entries(folder), (os.path.realpath(folder),))
 
 
 def find(root: Path, *patterns: str) -> Path | None:
@@ -46,14 +63,31 @@ def find(root: Path, *patterns: str) -> Path | None:
 
     Archives unpack with extra levels, so users cannot be expected to name one exact folder.
     """
-    level = [(root.name, str(root), root.is_dir())]
-    for _ in range(_SEARCH_DEPTH + 1):
-        for pattern in patterns:
-            for name, path, _ in level:
-                if fnmatchcase(name.lower(), pattern) and not _ARCHIVE.search(name.lower()):
-                    return Path(path)
-        level = [(e.name, e.path, e.is_dir()) for _, path, is_dir in level if is_dir for e in entries(path)]
-    return None
+    return next(find_all(root, *patterns), None)
+
+
+def find_all(root: Path, *patterns: str) -> Iterator[Path]:
+    """The shallowest first, at any depth. Folders that cannot be listed are passed over."""
+    matchers = [re.compile(translate(pattern), re.IGNORECASE).match for pattern in patterns]
+    level, folders = [(root.name, str(root))], [(str(root), os.path.realpath(root))]
+    seen = {folders[0][1]}
+    while level:
+        for matches in matchers:
+            yield from (Path(p) for name, p in level if matches(name) and not _ARCHIVE.search(name.lower()))
+        level, above, folders = [], folders, []
+        for path, real in above:
+            with suppress(InputError):
+                for entry in entries(path):
+                    level.append((entry.name, entry.path))
+                    if is_folder(entry) and (inner := _real_path(entry, real)) not in seen:
+                        seen.add(inner)
+                        folders.append((entry.path, inner))
+
+
+def find_beside(found: Path, root: Path, *patterns: str) -> Path | None:
+    """As `find`, but the nearest to `found`, since a high `root` may hold other datasets too."""
+    above = (folder for folder in found.parents if folder.is_relative_to(root))
+    return next(filter(None, (find(folder, *patterns) for folder in above)), None)
 
 
 def require(root: Path, *patterns: str) -> Path:
@@ -78,20 +112,27 @@ def pictures(folder: Path | None) -> dict[str, str]:
 
 
 def photographs_in(
-    folder: Path, dataset: str = "", split: str | None = None, skip: frozenset[str] = frozenset()
+    folder: Path, dataset: str = "", split: str | None = None, skip: Collection[str] = ()
 ) -> Dataset:
     """A record for each photograph under a folder, and notes on the other files there.
 
     Its id is `dataset/split/stem`, or with no dataset its relative path without the extension.
+    `skip` holds the real paths of folders to leave out. What fundus-audit itself wrote is left out too.
     """
+
+    def leave_out(real: str, contents: list[os.DirEntry[str]]) -> bool:
+        return real in skip or real.endswith("/mlflow-artifacts") or _is_own_output(contents)
+
     paths: dict[str, list[str]] = {}
     empty, archives, others = [], [], []
-    for entry in walk(folder, skip):
+    for entry in walk(folder, leave_out):
+        if _CONTACT_SHEET.fullmatch(entry.name):
+            continue
         relative = entry.path[len(str(folder)) :].replace(os.sep, "/").lstrip("/")
         stem, suffix = split_suffix(entry.name if dataset else relative)
         if suffix or _is_bare_dicom(entry):
             paths.setdefault(stem, []).append(relative)
-            if not entry.is_file() or not entry.stat().st_size:
+            if not _has_content(entry):
                 empty.append(relative)
         elif _ARCHIVE.search(entry.name.lower()):
             archives.append(relative)
@@ -121,12 +162,32 @@ def photograph_record(
     return ImageRecord(image_id, path, patient, "left" if named[2].lower() == "left" else "right", split)
 
 
+def _has_content(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_file() and entry.stat().st_size > 0
+    except OSError:
+        return False
+
+
 def _is_bare_dicom(entry: os.DirEntry[str]) -> bool:
     """Archives export DICOM files with no extension, or named by a dotted number."""
     suffix = Path(entry.name).suffix
     if (suffix and not suffix[1:].isdigit()) or entry.name == "DICOMDIR":
         return False
-    if not (entry.is_file() and os.access(entry, os.R_OK)):
+    if not (_has_content(entry) and os.access(entry, os.R_OK)):
         return False
     with local_file(entry.path) as file:
         return is_dicom(file)
+
+
+def _real_path(entry: os.DirEntry[str], real_parent: str) -> str:
+    return os.path.realpath(entry) if entry.is_symlink() else f"{real_parent.rstrip('/')}/{entry.name}"
+
+
+def _is_own_output(contents: list[os.DirEntry[str]]) -> bool:
+    """Whether a job or a study wrote this folder. Its pictures are masks, charts and copies."""
+    for entry in contents:
+        if entry.name == "run.json":
+            with suppress(OSError, ValueError, TypeError):
+                return {"format_version", "command"} <= set(json.loads(Path(entry).read_bytes()))
+    return any(entry.name == "study.sqlite" for entry in contents)

@@ -1,13 +1,22 @@
 """The kinds of mask reference. Each reads as boolean (h, w) spanning the whole photograph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import cv2
 import numpy as np
 
-from fundus_audit.datasets.mask_files import mask_values
+from fundus_audit.datasets.mask_files import read_mask_pixels
+from fundus_audit.datasets.mask_kinds import (
+    distinct_values,
+    kind_of_mask,
+    painted,
+    several_values,
+    spell_values,
+)
 from fundus_audit.datasets.record import MaskReference
+from fundus_audit.datasets.selection import OTHER_VALUES
 from fundus_models.errors import UnusablePhotograph
 from fundus_models.imaging.geometry import Circle
 
@@ -26,37 +35,57 @@ class Absent:
 class MaskFile:
     """A picture whose bright pixels are the region, in any colour, palette or bit depth.
 
-    `level` is the least value that counts. By default it follows from the picture's brightest value.
+    `level` is the least value that counts. By default it follows from the picture's values.
     If `inverted`, the region is what lies below `level`.
     """
 
     path: str
     level: int | None = None
     inverted: bool = False
+    known: Literal["paint", "numbered"] | None = field(default=None, repr=False)
+    """What several values mean in its dataset, where one file alone might not show."""
 
     def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
-        mask, name = self.marked(), "/".join(Path(self.path).parts[-2:])
-        (height, width), (source_width, source_height) = mask.shape, source_size
-        if abs(width * source_height / source_width - height) > max(1, 0.01 * height) and mask.any():
-            raise UnusablePhotograph(
-                f"mask {name} is {width}x{height}, another shape than the photograph's "
-                f"{source_width}x{source_height}: it was drawn on a different crop"
-            )
-        if np.count_nonzero(mask) > mask.size / 2:
-            raise UnusablePhotograph(f"mask {name} covers most of the frame: is it inverted?")
-        return mask
+        return _checked(self.marked(), self.path, source_size)
 
     def marked(self) -> np.ndarray:
         """The mask, unchecked against its photograph."""
-        values = mask_values(self.path)
+        pixels = read_mask_pixels(self.path)
         if self.level is not None:
-            return values < self.level if self.inverted else values >= self.level
-        peak = values.max().item()
-        if values.dtype == np.uint8 and peak <= 1:
-            return values.view(bool)
-        # Paint has soft or JPEG-speckled edges. Small or 16-bit values number the lesions.
-        painted = values.dtype.kind == "f" or (values.dtype == np.uint8 and peak >= 64)
-        return values > (values.dtype.type(peak / 2) if painted else 0)
+            return pixels.levels < self.level if self.inverted else pixels.levels >= self.level
+        if self.known == "paint":
+            return painted(pixels)
+        kind = kind_of_mask(pixels)
+        if kind == "numbered" or (kind == "few numbered" and self.known):
+            return pixels.levels > 0
+        if kind != "paint":
+            raise UnusablePhotograph(f"mask {_short_name(self.path)} {several_values(pixels)}")
+        return painted(pixels)
+
+
+@dataclass(frozen=True, slots=True)
+class MaskValues:
+    """The pixels of a picture that have one of the `wanted` values. Any value not `listed` is a fault.
+
+    OTHER_VALUES in either stands for every value but 0 that is not listed.
+    """
+
+    path: str
+    wanted: tuple[int, ...]
+    listed: tuple[int, ...]
+
+    def read(self, source_size: tuple[int, int], circle: Circle) -> np.ndarray:
+        return _checked(self.marked(), self.path, source_size)
+
+    def marked(self) -> np.ndarray:
+        pixels = read_mask_pixels(self.path)
+        values = pixels.values()
+        others = sorted(set(distinct_values(values)) - {*self.listed})
+        if others and OTHER_VALUES not in self.listed:
+            raise UnusablePhotograph(
+                f"mask {_short_name(self.path)} has {spell_values(others, pixels)}, which --mask-values omits"
+            )
+        return np.isin(values, [*self.wanted, *(others if OTHER_VALUES in self.wanted else ())])
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,5 +139,21 @@ class Consensus:
 
 
 def file_or_absent(path: str | None, level: int | None = None) -> MaskReference:
-    """For datasets in which no file means no lesion."""
-    return MaskFile(path, level) if path else Absent()
+    """For public datasets in which no file means no lesion."""
+    return MaskFile(path, level, known="paint") if path else Absent()
+
+
+def _checked(mask: np.ndarray, path: str, source_size: tuple[int, int]) -> np.ndarray:
+    (height, width), (source_width, source_height) = mask.shape, source_size
+    if abs(width * source_height / source_width - height) > max(1, 0.01 * height) and mask.any():
+        raise UnusablePhotograph(
+            f"mask {_short_name(path)} is {width}x{height}, another shape than the photograph's "
+            f"{source_width}x{source_height}: it was drawn on a different crop"
+        )
+    if np.count_nonzero(mask) > mask.size / 2:
+        raise UnusablePhotograph(f"mask {_short_name(path)} covers most of the frame: is it inverted?")
+    return mask
+
+
+def _short_name(path: str) -> str:
+    return "/".join(Path(path).parts[-2:])

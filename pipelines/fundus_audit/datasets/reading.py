@@ -1,10 +1,13 @@
 """From data settings to records."""
 
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from fundus_audit.datasets.annotations import attach_masks, attach_points
-from fundus_audit.datasets.labels import attach_labels, read_labels, split_name
+from fundus_audit.datasets.annotations import attach_points
+from fundus_audit.datasets.class_folders import attach_class_folders
+from fundus_audit.datasets.labels import attach_label_table, split_name
 from fundus_audit.datasets.layouts import (
     aptos,
     ddr,
@@ -22,9 +25,11 @@ from fundus_audit.datasets.layouts import (
     palm,
     retinal_lesions,
 )
+from fundus_audit.datasets.mask_folders import attach_masks
+from fundus_audit.datasets.patients import attach_patients, refuse_implausible_patients
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.remote import listed
-from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.datasets.selection import DataSettings, parse_grade_classes
 from fundus_audit.datasets.splits import attach_splits, hold_out_patients, shared_patients, shuffle_key
 from fundus_audit.datasets.tables import plain
 from fundus_models.errors import InputError
@@ -61,19 +66,22 @@ def read_dataset(settings: DataSettings) -> Dataset:
     dataset = Dataset()
     root = _root(settings, layout, dataset)
     given = _resolved(settings)
-    beside = folder.annotations_beside(root) if layout == "folder" else {}
-    settings = given.model_copy(
-        update={name: path for name, path in beside.items() if not getattr(given, name)}
-    )
+    beside = folder.annotations_beside(root, given) if layout == "folder" else {}
+    settings = given.model_copy(update=beside)
     dataset.extend(LAYOUTS[layout](root, settings))
     if not dataset.records:
         problem = f"There are no photographs under {root} in the layout {layout}. Check --data and --dataset."
         raise InputError(" ".join([problem, *dataset.notes]))
-    return _annotate(dataset, settings)
+    if layout == "folder" or settings.patients_from:
+        attach_patients(dataset, root, settings.patients_from)
+    return _annotate(dataset, settings, root if layout == "folder" else None)
 
 
 def annotate(dataset: Dataset, settings: DataSettings) -> Dataset:
     """Attach the labels, splits and masks of `settings` to photographs that were not read from a folder."""
+    if dataset.records:
+        common = os.path.commonpath([Path(record.path).absolute().parent for record in dataset.records])
+        attach_patients(dataset, Path(common), settings.patients_from)
     return _annotate(dataset, _resolved(settings))
 
 
@@ -82,14 +90,18 @@ def _resolved(settings: DataSettings) -> DataSettings:
     return settings.model_copy(update={**paths, "split": settings.split and split_name(settings.split)})
 
 
-def _annotate(dataset: Dataset, settings: DataSettings) -> Dataset:
+def _annotate(dataset: Dataset, settings: DataSettings, plain_folder: Path | None = None) -> Dataset:
+    _refuse_idle_flags(settings)
     if settings.labels:
-        rows = read_labels(settings.labels, settings.grade_column)
-        if not attach_labels(dataset, rows, settings.split):
-            raise InputError(
-                f"No row of {settings.labels} names a photograph: it begins with {rows[0]['image']!r}, and "
-                f"the first file is {dataset.records[0].path}. Check --labels and --data."
-            )
+        attach_label_table(dataset, settings.labels, settings)
+    if plain_folder and all(record.label is None for record in dataset.records):
+        attach_class_folders(dataset, plain_folder, settings)
+    if settings.grade_classes:
+        classes = parse_grade_classes(settings.grade_classes)
+        scales = {record.scale: replace(record.scale, grade_classes=classes) for record in dataset.records}
+        dataset.records = [replace(record, scale=scales[record.scale]) for record in dataset.records]
+    if not (settings.patients_from or settings.patient_column):
+        refuse_implausible_patients(dataset.records)
     if settings.splits:
         attach_splits(dataset, settings.splits)
     if settings.test_share:
@@ -101,6 +113,18 @@ def _annotate(dataset: Dataset, settings: DataSettings) -> Dataset:
     dataset.note("Patients with photographs in more than one split", shared_patients(dataset.records))
     _select(dataset, settings)
     return dataset
+
+
+def _refuse_idle_flags(settings: DataSettings) -> None:
+    """A flag that nothing reads would let the user believe that it had been heeded."""
+    needs = dict.fromkeys(("sheet", "image_column", "patient_column"), "labels") | {"mask_values": "masks"}
+    if settings.grade_column and settings.grade_column.lower() != "none":
+        needs["grade_column"] = "labels"
+    if settings.grade_scale not in (None, "icdr") and settings.dataset != "folder":
+        needs["grade_scale"] = "labels"
+    for flag, needed in needs.items():
+        if getattr(settings, flag) and not getattr(settings, needed):
+            raise InputError(f"--{flag.replace('_', '-')} describes --{needed}. Give both, or neither.")
 
 
 def _root(settings: DataSettings, layout: str, dataset: Dataset) -> Path:

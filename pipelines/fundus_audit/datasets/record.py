@@ -21,6 +21,22 @@ class MaskReference(Protocol):
         """Boolean (h, w) spanning the whole photograph, at any resolution. All false means absent."""
 
 
+ScaleKind = Literal["icdr", "any-dr", "referable", "binary", "numbered"]
+# Where `ImageRecord.labels` keeps the 0 or 1 of a scale that has two values.
+TWO_VALUED = {"any-dr": "any_dr", "referable": "referable", "binary": "positive"}
+
+
+@dataclass(frozen=True, slots=True)
+class GradeScale:
+    """What a dataset's labels mean. `binary` and `numbered` ones do not say, and may or may not be grades."""
+
+    kind: ScaleKind = "icdr"
+    highest: int = 4
+    grade_classes: tuple[int, ...] | None = None
+    """The class of each ICDR grade, for a model that has three or four."""
+    source: str = field(default="the dataset", compare=False)
+
+
 @dataclass(frozen=True, slots=True)
 class ImageRecord:
     """One photograph, without pixels. A region missing from `masks` is not annotated."""
@@ -31,12 +47,19 @@ class ImageRecord:
     eye: Literal["left", "right"] | None = None
     split: str | None = None
     grade: int | None = None
+    """0 always means no DR, and more means some. So a label that says only `not referable` gives none."""
     labels: Mapping[str, int] = field(default_factory=dict)
     masks: Mapping[str, MaskReference] = field(default_factory=dict)
     columns: Mapping[str, str] = field(default_factory=dict)
     """Its row in the label table, as text, by header."""
     disc_centre: MaskReference | None = field(default=None, repr=False)
     """A mask of the disc's middle alone. Training can use it, and an audit cannot."""
+    scale: GradeScale = field(default=GradeScale(), repr=False)
+
+    @property
+    def label(self) -> int | None:
+        """Its grade or, on a scale that has two values, its 0 or 1."""
+        return self.labels.get(TWO_VALUED[self.scale.kind]) if self.scale.kind in TWO_VALUED else self.grade
 
 
 @dataclass
@@ -44,11 +67,17 @@ class Dataset:
     """Photographs, and plain sentences on whatever the user should know about how they were read.
 
     A note names only its first few items. `findings` has every (subject, item).
+    `readings` are those of the notes that only say what was read, and point to nothing amiss.
     """
 
     records: list[ImageRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     findings: list[tuple[str, str]] = field(default_factory=list)
+    readings: list[str] = field(default_factory=list)
+
+    def say(self, reading: str) -> None:
+        self.notes.append(reading)
+        self.readings.append(reading)
 
     def note(self, subject: str, names: Collection[str]) -> None:
         """Report `names`, if there are any, with their count and the first few."""
@@ -68,3 +97,4 @@ class Dataset:
         self.records += other.records
         self.notes += other.notes
         self.findings += other.findings
+        self.readings += other.readings

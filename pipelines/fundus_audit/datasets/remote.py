@@ -6,11 +6,11 @@ from pathlib import Path
 from platformdirs import user_cache_path
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
+from fundus_audit.datasets.sheets import LARGEST_FILE, TABLE_SUFFIXES
 from fundus_models.errors import InputError
 from fundus_models.storage import s3, s3_key
 
-_LARGEST_TABLE = 200 * 2**20
-_TABLES = {".csv", ".tsv", ".xlsx", ".txt", ".xml"}
+_TABLES = {*TABLE_SUFFIXES, ".txt", ".xml"}
 
 
 def listed(path: Path) -> Path:
@@ -50,7 +50,7 @@ def _stand_in(info: FileInfo, path: Path) -> None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
-        if path.suffix.lower() in _TABLES and info.size < _LARGEST_TABLE:
+        if path.suffix.lower() in _TABLES and info.size <= LARGEST_FILE:
             file.write(s3().open_input_file(info.path).read())
         else:
             file.truncate(info.size)

@@ -8,13 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from fundus_audit.datasets.files import entries
-from fundus_audit.datasets.labels import (
-    IMAGE_HEADERS,
-    PATIENT_HEADERS,
-    SPLIT_HEADERS,
-    attach_labels,
-    split_name,
-)
+from fundus_audit.datasets.headers import IMAGE_HEADERS, PATIENT_HEADERS, SPLIT_HEADERS
+from fundus_audit.datasets.labels import attach_labels, split_name
 from fundus_audit.datasets.record import Dataset, ImageRecord
 from fundus_audit.datasets.tables import Row, plain, read_list, read_table
 from fundus_models.errors import InputError
@@ -34,7 +29,7 @@ def split_by_patient(
     """
     worst: dict[str, int] = defaultdict(lambda: -1)
     for record in records:
-        grade = record.labels.get("odir", -1) if record.grade is None else record.grade
+        grade = record.labels.get("odir", -1) if record.label is None else record.label
         worst[record.patient] = max(worst[record.patient], grade)
     if held_out and len(worst) < 2:
         raise InputError("A split needs photographs of at least two patients.")
@@ -63,7 +58,7 @@ def attach_splits(dataset: Dataset, path: Path) -> None:
 
 
 def _listed(folder: Path) -> list[Row]:
-    headers = {plain(header) for header in ("image", *IMAGE_HEADERS)}
+    headers = {plain(header) for header in IMAGE_HEADERS}
     lists = [Path(entry) for entry in entries(folder) if entry.name.lower().endswith((".txt", ".csv"))]
     return [
         replace(row, cells={"image": row["image"], "split": split_name(path.stem)})
@@ -85,7 +80,8 @@ def _tabled(dataset: Dataset, path: Path) -> list[Row]:
         raise InputError(f"{path} needs an `image` or a `patient` column beside `split`.")
     photographs = defaultdict(list)
     for record in dataset.records:
-        photographs[record.patient.rpartition("/")[2]].append(record.image_id)
+        for name in {record.patient, record.patient.rpartition("/")[2]}:
+            photographs[name].append(record.image_id)
     return [
         replace(row, cells={"image": name, "split": row["split"]})
         for row in rows

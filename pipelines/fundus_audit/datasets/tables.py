@@ -1,21 +1,20 @@
-"""Read the tables that people save from spreadsheets: CSV, TSV and xlsx."""
+"""Find the table in a file that a person saved from a spreadsheet, and read its columns."""
 
-import csv
-import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from zipfile import BadZipFile
 
+from fundus_audit.datasets.sheets import Line, Sheet, read_sheets, read_text
 from fundus_models.errors import InputError
 
 Columns = Mapping[str, Sequence[str]]
-Grid = list[list[str]]
 
+MOST_CELLS = 20_000_000
 _HEADER_WITHIN = 50  # filled rows
 _BLANKS = {"na", "n/a", "#n/a", "nan", "null", "-"}
 
@@ -57,55 +56,119 @@ class Row:
         return InputError(f"{self.path}, row {self.line}: {problem}")
 
 
+@dataclass(frozen=True)
+class Table:
+    """What lies under one header. Each line has a cell for each header, which is empty if it is blank."""
+
+    path: Path
+    sheet: str | None
+    header: list[str]
+    lines: list[Line]
+
+    @property
+    def source(self) -> str:
+        return f"sheet `{self.sheet}` of {self.path.name}" if self.sheet else self.path.name
+
+    def column(self, place: int) -> list[str]:
+        return [cells[place] for _, cells in self.lines]
+
+    def headed(self, headers: Sequence[str]) -> list[int]:
+        """The places of the columns that have one of these headers, in the order of the headers."""
+        return places_in(self.header, headers)
+
+    def rows(self, places: Mapping[str, int]) -> list[Row]:
+        """With these columns as their cells. A row in which they are all blank is left out."""
+        titles, seen = {}, set()
+        for place, title in enumerate(self.header):
+            if title:
+                titles[place] = f"{title} ({place + 1})" if title in seen else title
+                seen.add(title)
+        for first in places.values():
+            for repeat in self.headed([self.header[first]]):
+                if line := next((line for line, cells in self.lines if cells[repeat] != cells[first]), None):
+                    raise self.error(
+                        line, f"two columns are headed {self.header[first]!r} and differ. Rename one."
+                    )
+        rows = []
+        for line, cells in self.lines:
+            if any((named := {name: cells[place] for name, place in places.items()}).values()):
+                rows.append(Row(self.path, line, named, {title: cells[p] for p, title in titles.items()}))
+        return rows
+
+    def error(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.path}, row {line}: {problem}")
+
+
+@lru_cache(maxsize=4096)
 def plain(text: str) -> str:
     """Lower-case letters and digits only, so that `Image name` and `image_name` are one word."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
-def read_table(path: Path, columns: Columns, optional: Columns | None = None) -> list[Row]:
-    """The filled rows under the first header, on any sheet, that has all of `columns`.
+def places_in(header: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    order = {spelling: rank for rank, spelling in enumerate(dict.fromkeys(map(plain, wanted))) if spelling}
+    ranked = ((order.get(plain(title)), place) for place, title in enumerate(header) if title)
+    return [place for _, place in sorted((rank, place) for rank, place in ranked if rank is not None)]
 
-    Each key names a column and is its preferred header. Its values are other headers, best first.
+
+def find_tables(
+    path: Path, fit: Callable[[list[str]], int], needs: str, sheet: str | None = None
+) -> list[Table]:
+    """One table for each sheet that has a header, leaving out copies, and hidden sheets if there are others.
+
+    `fit` says how well a row would serve as the header, with 0 for not at all. `needs` says so in words.
     """
-    wanted = {
-        name: [plain(header) for header in (name, *others)]
-        for name, others in {**columns, **(optional or {})}.items()
-    }
-    candidates, widest = [], [""]
-    for grid in _grids(path):
-        for line, cells in islice(_filled(grid), _HEADER_WITHIN):
-            places = _places(cells, wanted)
-            widest = max(widest, [cell for cell in cells if cell], key=len)
-            if places.keys() >= columns.keys():
-                candidates.append((places, line, grid))
-    if not candidates:
-        needs = "; ".join(" or ".join((name, *others[:3])) for name, others in columns.items())
+    sheets = read_sheets(path) if sheet is None else [_named_sheet(path, sheet)]
+    best: dict[str | None, tuple[int, Line, Sheet]] = {}
+    widest = [""]
+    for each in sheets:
+        for line in islice(each.lines(), _HEADER_WITHIN):
+            widest = max(widest, [cell for cell in line[1] if cell], key=len)
+            # A title such as "Image" fits less well than the header below it.
+            if (score := fit(line[1])) and (each.name not in best or score > best[each.name][0]):
+                best[each.name] = score, line, each
+    if not best:
         if "\0" in "".join(widest):
             raise InputError(f"{path} is not UTF-8 text. Save it as xlsx or as CSV UTF-8.")
-        raise InputError(f"{path} needs a header row with these columns: {needs}. It has {widest[:12]}.")
-    # A title such as "Image" names fewer columns than the header below it.
-    places, header_line, grid = max(candidates, key=lambda candidate: len(candidate[0]))
-    header = grid[header_line - 1]
-    titles = {
-        place: f"{title} ({place + 1})" if title in header[:place] else title
-        for place, title in enumerate(header)
-        if title
-    }
-    rows = []
-    for line, cells in _filled(grid):
-        if line > header_line and cells != header:
-            row = Row(path, line, {})
-            if len(header) > 1 and any(cells[len(header) :]):
-                raise row.error("it has more cells than the header. Quote any cell that holds the separator.")
-            cells += [""] * (len(header) - len(cells))
-            for name, (first, *repeats) in places.items():
-                if any(cells[repeat] != cells[first] for repeat in repeats):
-                    raise row.error(f"two columns are headed {header[first]!r} and differ. Rename one.")
-                row.cells[name] = _unless_blank(cells[first])
-            row.whole.update((title, _unless_blank(cells[place])) for place, title in titles.items())
-            if any(row.cells.values()):
-                rows.append(row)
-    return rows
+        raise InputError(f"{path} needs a header row with {needs}. It has {widest[:12]}.")
+    tables: list[Table] = []
+    for _, header, each in [one for one in best.values() if not one[2].hidden] or best.values():
+        table = _under(header, each, path)
+        if not any((table.header, table.lines) == (other.header, other.lines) for other in tables):
+            tables.append(table)
+    return [table for table in tables if table.lines] or tables[:1]
+
+
+def only_table(tables: Sequence[Table], remedy: str = "Keep the one that is meant.") -> Table:
+    if len(tables) > 1:
+        names = ", ".join(f"`{table.sheet}`" for table in tables)
+        raise InputError(f"{tables[0].path} has several sheets that could be read: {names}. {remedy}")
+    return tables[0]
+
+
+def read_table(
+    path: Path, columns: Columns, optional: Columns | None = None, unrivalled: Collection[str] = ()
+) -> list[Row]:
+    """The filled rows under the header that has all of `columns`, which only one sheet may have.
+
+    Each key names a column and is its preferred header. Its values are other headers, best first.
+    Two of those other headers are refused for a column in `unrivalled`, unless their cells are the same.
+    """
+    wanted = {name: (name, *others) for name, others in {**columns, **(optional or {})}.items()}
+
+    def fit(header: list[str]) -> int:
+        present = {name for name, headers in wanted.items() if places_in(header, headers)}
+        return len(present) if present >= columns.keys() else 0
+
+    needs = "; ".join(" or ".join(wanted[name][:4]) for name in columns)
+    table = only_table(find_tables(path, fit, f"these columns: {needs}"))
+    places = {name: found for name, headers in wanted.items() if (found := table.headed(headers))}
+    for name in unrivalled:
+        found = [] if table.headed([name]) else places.get(name, [])
+        if len({tuple(table.column(place)) for place in found}) > 1:
+            rivals = " and ".join(f"`{table.header[place]}`" for place in found)
+            raise InputError(f"{path} has {rivals}, which differ. Head the one that is meant `{name}`.")
+    return table.rows({name: found[0] for name, found in places.items()})
 
 
 def read_list(path: Path, columns: Sequence[str]) -> list[Row]:
@@ -114,64 +177,36 @@ def read_list(path: Path, columns: Sequence[str]) -> list[Row]:
     Commas, semicolons or spaces separate them. With one column, the whole line is the cell.
     """
     rows = []
-    for line, text in enumerate(_text(path).splitlines(), 1):
+    for line, text in enumerate(read_text(path).splitlines(), 1):
         if text := text.strip():
             cells = re.split(r"[\s,;]+", text) if len(columns) > 1 else [text.strip('"')]
             rows.append(Row(path, line, dict(zip(columns, cells, strict=False))))
     return rows
 
 
-def _unless_blank(cell: str) -> str:
-    return "" if cell.casefold() in _BLANKS else cell
+def _named_sheet(path: Path, name: str) -> Sheet:
+    sheets = {sheet.name: sheet for sheet in read_sheets(path) if sheet.name}
+    alike = [title for title in sheets if title == name] or [t for t in sheets if plain(t) == plain(name)]
+    if len(alike) != 1:
+        remedy = f"Choose --sheet from {', '.join(sheets)}" if sheets else "Leave out --sheet"
+        raise InputError(f"{path} has no sheet {name!r}. {remedy}.")
+    return sheets[alike[0]]
 
 
-def _places(header: list[str], wanted: Columns) -> dict[str, list[int]]:
-    """For each column that is present, every position of its best header."""
-    spelt = [plain(cell) for cell in header]
-    best = {name: next((one for one in headers if one in spelt), None) for name, headers in wanted.items()}
-    return {name: [i for i, cell in enumerate(spelt) if cell == one] for name, one in best.items() if one}
-
-
-def _filled(grid: Grid) -> Iterator[tuple[int, list[str]]]:
-    return ((line, cells) for line, cells in enumerate(grid, 1) if any(cells))
-
-
-def _grids(path: Path) -> Iterator[Grid]:
-    """Each way to see the file as cells: one per sheet, or one per separator that it contains."""
-    if path.suffix.lower() in {".xls", ".ods", ".numbers"}:
-        raise InputError(f"{path} is in a format that cannot be read. Save it as xlsx or CSV.")
-    if path.suffix.lower() in {".xlsx", ".xlsm"}:
-        import openpyxl
-
-        try:
-            book = openpyxl.load_workbook(io.BytesIO(_bytes(path)), data_only=True)
-        except (BadZipFile, KeyError) as error:
-            raise InputError(f"{path} is not an xlsx workbook. Save it again as xlsx or CSV.") from error
-        for sheet in sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
-            yield [["" if cell is None else str(cell).strip() for cell in row] for row in sheet.values]
-        return
-    text = _text(path)
-    for separator in [mark for mark in ",;\t|" if mark in text] or [","]:
-        lines = io.StringIO(f"{text}\n\n", newline="")
-        try:
-            grid = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"{path} is not a table: {error}. Look for an open quote.") from error
-        if grid[-1] and text.count('"') % 2:  # It has swallowed the blank line added above.
-            raise InputError(f"{path}, row {len(grid)}: an open quote is never closed.")
-        yield [[cell.strip() for cell in row] for row in grid]
-
-
-def _bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-
-
-def _text(path: Path) -> str:
-    """A stray byte in a title or a comment does no harm, and a name that has one is reported as unmatched."""
-    text = _bytes(path).decode("utf-8-sig", errors="replace")
-    if text.count("\0") > len(text) / 8:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as xlsx.")
-    return text
+def _under(header_line: Line, sheet: Sheet, path: Path) -> Table:
+    start, header = header_line
+    table, width = Table(path, sheet.name, header, []), len(header)
+    for line, cells in sheet.lines():
+        if line <= start or cells == header:
+            continue
+        if width > 1 and any(cells[width:]):
+            raise table.error(
+                line, "it has more cells than the header. Quote any cell that holds the separator."
+            )
+        filled = ["" if cell.casefold() in _BLANKS else cell for cell in cells[:width]]
+        table.lines.append((line, filled + [""] * (width - len(filled))))
+        if len(table.lines) * width > MOST_CELLS:
+            raise InputError(
+                f"{path} is over the limit of {MOST_CELLS:,} cells. Remove the columns not needed."
+            )
+    return table

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fundus_audit.datasets.record import ImageRecord
+from fundus_audit.datasets.record import TWO_VALUED, ImageRecord
 from fundus_audit.engine.stored_masks import StoredMasks
 
 
@@ -28,7 +28,9 @@ class Assignment:
 
 def stamp(record: ImageRecord, *also: object) -> str:
     """Changes with the photograph's file, its labels, its masks, or anything in `also`."""
-    described = (record.image_id, file_state(record.path), _labels(record), _masks(record), also)
+    described: tuple = (record.image_id, file_state(record.path), _labels(record), _masks(record), also)
+    if record.scale.kind in TWO_VALUED:
+        described += (record.scale.kind,)
     return hashlib.blake2b(repr(described).encode(), digest_size=8).hexdigest()
 
 
@@ -60,7 +62,12 @@ def file_state(path: str) -> tuple[str, int, int] | None:
 
 
 def _labels(record: ImageRecord) -> tuple:
-    return record.patient, record.eye, record.split, record.grade, record.labels
+    """A 0 or 1 that may mean any DR is put as release 0.1.0 put it, whose finished runs hold this digest."""
+    grade, labels = record.grade, record.labels
+    if record.scale.kind in ("any-dr", "binary"):
+        grade, labels = record.label, {k: v for k, v in labels.items() if k != TWO_VALUED[record.scale.kind]}
+    described = (record.patient, record.eye, record.split, grade, labels)
+    return (*described, record.scale.grade_classes) if record.scale.grade_classes else described
 
 
 def _masks(record: ImageRecord) -> list[tuple]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fundus_audit.datasets.record import ImageRecord
+from fundus_audit.datasets.truth import is_coarser, merging_class, true_class
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.tables import FLAG, INTEGER, NUMBER, NUMBERS, TEXT, Table
 from fundus_audit.files import written_whole
@@ -33,7 +34,7 @@ _ROWS_AT_ONCE = 100_000
 def prediction_row(head: Head, prediction: Prediction, record: ImageRecord) -> dict[str, Any]:
     if not np.isfinite(prediction.outputs).all():
         return {}
-    predicted, truth = prediction.predicted, head.truth(record.grade, record.labels)
+    predicted, truth = prediction.predicted, true_class(head, record)
     row = {
         "predicted": predicted,
         "predicted_label": head.classes[predicted],
@@ -44,6 +45,8 @@ def prediction_row(head: Head, prediction: Prediction, record: ImageRecord) -> d
     }
     if isinstance(truth, tuple):
         return row | {"correct": bool(truth[predicted])}
+    if is_coarser(record.scale, head) and record.label is not None:
+        return row | {"correct": (predicted >= merging_class(head, record.scale)) == record.label}
     return row if truth is None else row | {"truth": truth, "correct": truth == predicted}
 
 

@@ -2,19 +2,22 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from fundus_audit.datasets.record import GradeScale
+from fundus_audit.datasets.truth import is_coarser, lowest_positive_class, merging_class
 from fundus_audit.measures.grading import Figures, Tally, agreement, calibration, detection, together
 from fundus_models.specs import Head
 from fundus_models.training.fusion import fuse_eyes
 
 PER_CLASS = ("f1", "sensitivity", "specificity", "ppv", "npv", "auc")
 COMPARED = ("accuracy", "qwk", "macro_auc", "macro_f1")
+_MERGED_CLASSES = {"any-dr": ("no DR", "any DR"), "referable": ("not referable", "referable DR")}
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Graded:
 
     head: Head
     rows: pd.DataFrame
+    scale: GradeScale = GradeScale()
 
     @cached_property
     def probabilities(self) -> np.ndarray:
@@ -38,7 +42,19 @@ class Graded:
         rows = self.rows.assign(
             predicted=np.searchsorted(cut_points, fused), probabilities=list(probabilities)
         )
-        return type(self)(self.head, rows)
+        return replace(self, rows=rows)
+
+    def on_the_labels_scale(self) -> Self:
+        """With the classes merged into two, if the labels have only two values."""
+        if not is_coarser(self.scale, self.head):
+            return self
+        lowest = merging_class(self.head, self.scale)
+        positive = self.probabilities[:, lowest:].sum(1)
+        rows = self.rows.assign(
+            predicted=(self.rows.predicted >= lowest).astype(int),
+            probabilities=list(np.c_[1 - positive, positive]),
+        )
+        return replace(self, head=Head(classes=_MERGED_CLASSES[self.scale.kind]), rows=rows)
 
     def questions(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Each class against the rest, and each clinical cut-off: the truth, the call and the score."""
@@ -51,8 +67,9 @@ class Graded:
             name: (truth == k, predicted == k, probabilities[:, k]) for k, name in enumerate(head.classes)
         }
         if head.label == "grade" and len(head.classes) > 2:
-            for name, k in (("any DR", 1), ("referable DR", 2)):
-                found[name] = (truth >= k, predicted >= k, probabilities[:, k:].sum(1))
+            for question, (_, name) in _MERGED_CLASSES.items():
+                if k := lowest_positive_class(head, self.scale, question):
+                    found[name] = (truth >= k, predicted >= k, probabilities[:, k:].sum(1))
         return found
 
     def tally(self) -> Tally:
@@ -99,7 +116,7 @@ def compare(first: Graded, second: Graded) -> Mapping[str, Any]:
     """The second's figures less the first's, resampling the same patients for both."""
     shared = first.rows.index.intersection(second.rows.index)
     tallies = {
-        key: Graded(each.head, each.rows.loc[shared]).tally() for key, each in (("1", first), ("2", second))
+        key: replace(each, rows=each.rows.loc[shared]).tally() for key, each in (("1", first), ("2", second))
     }
     names = [*COMPARED, *(f"{name}/sensitivity" for name in first.head.classes)]
 

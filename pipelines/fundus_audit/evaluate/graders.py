@@ -11,6 +11,7 @@ import pandas as pd
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.record import ImageRecord
 from fundus_audit.datasets.selection import DataSettings
+from fundus_audit.datasets.truth import is_coarser, require_fitting_labels, true_class
 from fundus_audit.engine.assignment import Assignment, describe_photographs, stamp
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.lifecycle import start_job
@@ -27,6 +28,7 @@ from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.exchange import grader_input
 from fundus_models.imaging.photograph import PhotographFile
+from fundus_models.specs import Head
 
 
 def evaluate_graders(
@@ -85,7 +87,9 @@ def _read_sets(
         if name in sets:
             name += f" {len(sets) + 1}"
         heads = [bundle.grader.head for bundle in graders.values()]
-        if all(head.truth(r.grade, r.labels) is None for head in heads for r in dataset.records):
+        for model, head in zip(graders, heads, strict=True):
+            require_fitting_labels(model, head, dataset.records)
+        if all(_label(head, record) is None for head in heads for record in dataset.records):
             raise InputError(
                 f"No photograph of {name} has a `{heads[0].label}` label. Give --labels or --dataset."
             )
@@ -93,6 +97,10 @@ def _read_sets(
         sets[name] = [replace(record, image_id=prefix + record.image_id) for record in dataset.records]
         notes += [prefix + note for note in dataset.notes]
     return sets, notes
+
+
+def _label(head: Head, record: ImageRecord) -> int | tuple[int, ...] | None:
+    return record.label if is_coarser(record.scale, head) else true_class(head, record)
 
 
 def _conclude(
@@ -111,7 +119,7 @@ def _conclude(
         graded = {}
         for model, bundle in graders.items():
             head = bundle.grader.head
-            labels = [(r.image_id, r.patient, head.truth(r.grade, r.labels)) for r in records]
+            labels = [(r.image_id, r.patient, _label(head, r)) for r in records]
             known = [row for row in labels if isinstance(row[2], tuple) or row[2] in range(len(head.classes))]
             rows = pd.DataFrame(known, columns=["image_id", "patient", "truth"])
             rows = rows.merge(predictions[predictions.model == model]).set_index("image_id")
@@ -122,9 +130,13 @@ def _conclude(
             if seen := int(rows.in_training.eq(True).sum()):
                 notes.append(f"{model} was trained or chosen on {seen:,} of the photographs of {test_set}.")
             if len(rows):
-                graded[model] = Graded(head, rows)
+                own = Graded(head, rows, records[0].scale)
+                graded[model] = own.on_the_labels_scale()
                 if head.fusion:
-                    graded[f"{model}, both eyes"] = graded[model].with_both_eyes(**head.fusion.model_dump())
+                    fused = own.with_both_eyes(**head.fusion.model_dump())
+                    graded[f"{model}, both eyes"] = fused.on_the_labels_scale()
+                if is_coarser(own.scale, head):
+                    notes.append(f"{model} on {test_set}: its classes are merged into the labels' two.")
         for model, each in graded.items():
             results.append({"model": model, "test_set": test_set} | each.summary())
             charts.append(chart_uri(grading_chart(each)))

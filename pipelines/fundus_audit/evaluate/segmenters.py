@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fundus_audit.datasets.annotations import attach_masks, attach_points
+from fundus_audit.datasets.annotations import attach_points
+from fundus_audit.datasets.mask_folders import attach_masks
 from fundus_audit.datasets.reading import read_dataset
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.selection import DataSettings

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from fundus_audit.datasets.files import photographs_in
-from fundus_audit.datasets.labels import IMAGE_HEADERS
+from fundus_audit.datasets.headers import IMAGE_HEADERS
 from fundus_audit.datasets.names import NameIndex
 from fundus_audit.datasets.tables import Row, plain, read_table
 from fundus_models.attribution.explainer import Explainer

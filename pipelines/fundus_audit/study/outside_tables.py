@@ -65,7 +65,7 @@ def _by_trial(rows: list[Row]) -> dict[tuple[str, str, str], Row]:
 
 def read_gradings(path: Path, confidence: Path | None = None) -> pd.DataFrame:
     """One row per grading, with the columns of the app's own. Confidence may come from a second file."""
-    trials = _by_trial(read_table(path, _TRIAL | _ANSWER, _OPTIONAL))
+    trials = _by_trial(read_table(path, _TRIAL | _ANSWER, _OPTIONAL, ["reader", "arm", *_ANSWER]))
     if not trials:
         raise InputError(f"{path} has a header but no gradings.")
     rated = _by_trial(read_table(confidence, _TRIAL | _CONFIDENCE)) if confidence else trials

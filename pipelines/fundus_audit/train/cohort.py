@@ -8,15 +8,18 @@ import pandas as pd
 
 from fundus_audit.datasets.mask_references import Absent
 from fundus_audit.datasets.reading import read_dataset
-from fundus_audit.datasets.record import ImageRecord
+from fundus_audit.datasets.record import TWO_VALUED, ImageRecord
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.datasets.splits import split_by_patient
+from fundus_audit.datasets.truth import is_coarser, require_fitting_labels, true_class
 from fundus_audit.train.frames import Prepared, Request
 from fundus_audit.train.recipe import GraderRecipe, PartRecipe, Source
 from fundus_models.errors import InputError
 from fundus_models.imaging.fingerprint import matches
 from fundus_models.regions import NOT_IN_HEALTHY_EYES
 from fundus_models.training.examples import Example
+
+_FOR_EVERY_SOURCE = {"data", "limit", "grade_classes"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Candidates:
             held_out += _read(excluded, data)
         if len({record.image_id for record in offered}) < len(offered):
             raise InputError("Two sources give the same image ids. Rename one's files, or list it once.")
+        if isinstance(recipe, GraderRecipe):
+            _require_fitting_scale(recipe, offered)
         unlabelled = {record.image_id: "no label" for record in offered if not _is_labelled(recipe, record)}
         usable = [record for record in offered if record.image_id not in unlabelled]
         _check_labels(recipe, usable)
@@ -84,7 +89,7 @@ class Candidates:
         if not (isinstance(recipe, GraderRecipe) and recipe.validation_per_class):
             return split_by_patient(records, recipe.validation_share, recipe.seed)
         held: set[str] = set()
-        for _, group in pd.Series(records).groupby([recipe.head.truth(r.grade, r.labels) for r in records]):
+        for _, group in pd.Series(records).groupby([true_class(recipe.head, r) for r in records]):
             if len({record.patient for record in group}) > 1:
                 share = min(0.5, recipe.validation_per_class / len(group))
                 held |= {record.patient for record in split_by_patient(list(group), share, recipe.seed)[1]}
@@ -107,7 +112,7 @@ class Cohort:
         examples = [(record, self.prepared[record.image_id].example) for record in records]
         head = recipe.head if isinstance(recipe, GraderRecipe) else None
         return [
-            replace(e, truth=head.truth(r.grade, r.labels) if head else None, patient=r.patient)
+            replace(e, truth=true_class(head, r) if head else None, patient=r.patient)
             for r, e in examples
             if e
         ]
@@ -121,7 +126,7 @@ class Cohort:
 
 def _read(source: DataSettings, command_line: DataSettings) -> list[ImageRecord]:
     fields = source.model_dump(include=set(DataSettings.model_fields), exclude_none=True)
-    dataset = read_dataset(DataSettings(**command_line.model_dump(include={"data", "limit"}) | fields))
+    dataset = read_dataset(DataSettings(**command_line.model_dump(include=_FOR_EVERY_SOURCE) | fields))
     for note in dataset.notes:
         print(note)
     return dataset.records
@@ -134,8 +139,26 @@ def _as_healthy(records: list[ImageRecord]) -> list[ImageRecord]:
 
 def _is_labelled(recipe: GraderRecipe | PartRecipe, record: ImageRecord) -> bool:
     if isinstance(recipe, GraderRecipe):
-        return recipe.head.truth(record.grade, record.labels) is not None
+        return true_class(recipe.head, record) is not None
     return any(region in record.masks for region in recipe.regions)
+
+
+def _require_fitting_scale(recipe: GraderRecipe, records: list[ImageRecord]) -> None:
+    """An audit can merge a model's classes to fit the labels. Training needs a label for each class."""
+    for scale in dict.fromkeys(record.scale for record in records if record.label is not None):
+        if is_coarser(scale, recipe.head):
+            raise InputError(
+                f"The labels of {scale.source} have two values, and the recipe has more classes. "
+                "Train on two with --set head.kind=binary --set 'head.classes=[negative,positive]', "
+                "and add --set head.positive_from=2 if positive means referable. If the labels are grades 0 "
+                "and 1, give --grade-scale icdr."
+            )
+        if recipe.transplants and scale.kind in TWO_VALUED:
+            raise InputError(
+                f"Transplants need grades, and the labels of {scale.source} have two values. "
+                "Give --set transplants=0."
+            )
+    require_fitting_labels("the recipe", recipe.head, records)
 
 
 def _check_labels(recipe: GraderRecipe | PartRecipe, records: list[ImageRecord]) -> None:
@@ -149,7 +172,7 @@ def _check_labels(recipe: GraderRecipe | PartRecipe, records: list[ImageRecord])
             )
         return
     head = recipe.head
-    truths = {head.truth(record.grade, record.labels) for record in records}
+    truths = {true_class(head, record) for record in records}
     if len(truths) < 2:
         raise InputError(
             f"Training needs photographs of at least two values of `{head.label}`, but {len(records)} "

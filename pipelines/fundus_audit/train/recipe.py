@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue, PositiveInt, ValidationError, model_valid
 from fundus_audit.datasets.selection import DataSettings
 from fundus_audit.engine.model_lookup import STARTER_SEGMENTER
 from fundus_audit.engine.quality import QualitySettings
-from fundus_audit.yaml_files import read_yaml
+from fundus_audit.yaml_files import parse_yaml, read_yaml
 from fundus_models.bundle import ModelBundle
 from fundus_models.errors import InputError
 from fundus_models.imaging.preprocessing import Preprocessing
@@ -149,7 +149,7 @@ def _apply(fields: dict[str, Any], change: str) -> None:
         for node in networks:
             for key in parents:
                 node = node[int(key)] if isinstance(node, list) else node.setdefault(key, {})
-            node[int(leaf) if isinstance(node, list) else leaf] = yaml.safe_load(value)
+            node[int(leaf) if isinstance(node, list) else leaf] = parse_yaml(value)
     except (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
         equals = ""
     if not equals:

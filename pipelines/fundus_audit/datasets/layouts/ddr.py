@@ -18,6 +18,7 @@ def read_grading(root: Path, settings: DataSettings) -> Dataset:
         if folder := find(part, word):
             found = photographs_in(folder, "ddr-grading", split)
             rows = read_list(require(part, f"{word}.txt"), ("image", "grade"))
+            found.say(f"Read {word}.txt: grades from its second column.")
             attach_labels(
                 found, [row.having(grade="ungradable") if row["grade"] == "5" else row for row in rows]
             )

@@ -26,6 +26,7 @@ def read_deepdrid(root: Path, settings: DataSettings) -> Dataset:
             rows = read_table(
                 require(folder, f"regular-fundus-{word}.csv"), _COLUMNS, {"overall quality": ()}
             )
+            found.say(f"Read regular-fundus-{word}.csv: grades from each eye's `DR_Level`.")
             attach_labels(found, [_as_labels(row) for row in rows])
             dataset.extend(found)
     return dataset
@@ -34,4 +35,5 @@ def read_deepdrid(root: Path, settings: DataSettings) -> Dataset:
 def _as_labels(row: Row) -> Row:
     eye = "left" if "_l" in row["image"].lower() else "right"
     quality = _QUALITIES.get(row["overall quality"].removesuffix(".0"), row["overall quality"])
-    return row.having(eye=eye, grade=row[eye], patient=f"deepdrid/{row['patient']}", quality=quality)
+    grade = row[eye] or row["left"] or row["right"]  # A few rows have theirs in the other eye's column.
+    return row.having(eye=eye, grade=grade, patient=f"deepdrid/{row['patient']}", quality=quality)

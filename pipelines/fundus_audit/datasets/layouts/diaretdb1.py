@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from fundus_audit.datasets.annotations import attach_mask_files
-from fundus_audit.datasets.files import entries, find, photographs_in, pictures, require
+from fundus_audit.datasets.files import entries, find, find_beside, photographs_in, pictures, require
 from fundus_audit.datasets.labels import attach_labels
 from fundus_audit.datasets.mask_references import Absent, Consensus, Polygon
 from fundus_audit.datasets.record import Dataset, MaskReference
@@ -38,9 +38,10 @@ def read_diaretdb1(root: Path, settings: DataSettings) -> Dataset:
             files = pictures(require(root, name))
             attach_mask_files(dataset, lesion, files, level=math.ceil(settings.agreement * _MAP_PEAK))
     else:
-        dataset = photographs_in(require(root, "images"), "diaretdb1")
+        markings = require(root, "diaretdb1_image*.xml").parent
+        dataset = photographs_in(find_beside(markings, root, "images") or root, "diaretdb1")
         # Sorted by name, an expert's plain file comes after the one that names a DTD, and replaces it.
-        xml = (entry for entry in entries(require(root, "groundtruth")) if entry.name.endswith(".xml"))
+        xml = (entry for entry in entries(markings) if entry.name.endswith(".xml"))
         files = {Path(entry).stem.lower().removesuffix("_plain"): entry.path for entry in xml}
         dataset.annotate(partial(_consensus, files, settings))
     rows = [
@@ -84,10 +85,8 @@ def _outline(marking: ElementTree.Element) -> Polygon:
     if corners := marking.findall("polygonregion/coords2d"):
         return tuple(_point(corner.text or "") for corner in corners)
     radii = {radius.get("direction"): float(radius.text or "") for radius in marking.iterfind("*/radius")}
-    around, turn = (
-        np.linspace(0, 2 * np.pi, 48, endpoint=False),
-        math.radians(float(marking.findtext("*/angle", "0"))),
-    )
+    around = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    turn = -math.radians(float(marking.findtext("*/angle", "0")))  # It is anticlockwise, and y runs down.
     across = radii.get("x", 0)
     offsets = (across * np.cos(around) + 1j * radii.get("y", across) * np.sin(around)) * np.exp(1j * turn)
     x, y = _point(marking.findtext("*/centroid/coords2d", ""))

@@ -8,16 +8,19 @@ from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.selection import DataSettings
 from fundus_models.errors import InputError
 
+_PHOTOGRAPHS = {"train": "[0-9][0-9]_training.*", "test": "[0-9][0-9]_test.*"}
+
 
 def read_drive(root: Path, settings: DataSettings) -> Dataset:
+    """Either split may come alone, in a folder of any name."""
     if (observer := settings.annotator or 1) > 2:
         raise InputError("DRIVE has two observers. Give --annotator 1 or 2.")
-    require(root, "training", "test")
+    require(root, *_PHOTOGRAPHS.values())
     dataset = Dataset()
-    for split, word in {"train": "training", "test": "test"}.items():
-        if folder := find(root, word):
-            found = photographs_in(require(folder, "images"), "drive", split)
-            files = pictures(find(folder, f"{observer}??_manual"))
+    for split, pattern in _PHOTOGRAPHS.items():
+        if first := find(root, pattern):
+            found, word = photographs_in(first.parent, "drive", split), first.stem[3:].lower()
+            files = pictures(find(max(root, first.parent.parent), f"{observer}??_manual"))  # never above root
             attach_mask_files(
                 found, "vessels", {f"{name.partition('_')[0]}_{word}": files[name] for name in files}
             )

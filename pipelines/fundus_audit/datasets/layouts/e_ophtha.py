@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fundus_audit.datasets.files import find, photographs_in, require
-from fundus_audit.datasets.mask_references import Absent, MaskFile
+from fundus_audit.datasets.mask_references import Absent, file_or_absent
 from fundus_audit.datasets.record import Dataset, ImageRecord
 from fundus_audit.datasets.selection import DataSettings
 
@@ -18,7 +18,7 @@ def read_e_ophtha(root: Path, settings: DataSettings) -> Dataset:
         if not (part := find(root, f"e?op*tha?{lesion.lower()}")):
             continue
         annotated = photographs_in(require(part, f"annotation_{lesion.lower()}")).records
-        files = {mask.image_id.lower().removesuffix("_ex"): MaskFile(mask.path) for mask in annotated}
+        files = {mask.image_id.lower().removesuffix("_ex"): file_or_absent(mask.path) for mask in annotated}
         for name in (lesion.lower(), "healthy"):
             found = photographs_in(folder) if (folder := find(part, name)) else Dataset()
             dataset.extend(found)

@@ -21,6 +21,7 @@ _FOLDERS = {
 
 def read_fgadr(root: Path, settings: DataSettings) -> Dataset:
     dataset = photographs_in(require(root, "original_images"), "fgadr")
+    dataset.say("Read DR_Seg_Grading_Label.csv: grades from its second column.")
     attach_labels(dataset, read_list(require(root, "dr_seg_grading_label.csv"), ("image", "grade")))
     for lesion, name in _FOLDERS.items():
         if folder := find(root, name):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fundus_audit.datasets.annotations import attach_disc_centres, attach_foveae
-from fundus_audit.datasets.files import find, photographs_in, pictures, require
+from fundus_audit.datasets.files import find, find_beside, photographs_in, pictures, require
 from fundus_audit.datasets.labels import attach_label_file
 from fundus_audit.datasets.mask_references import MaskFile, file_or_absent
 from fundus_audit.datasets.record import Dataset, MaskReference
@@ -15,7 +15,7 @@ _SIZE = (4288, 2848)
 
 def read_grading(root: Path, settings: DataSettings) -> Dataset:
     part, dataset = require(root, "*disease?grading"), Dataset()
-    localisation = find(root, "*locali?ation") or root
+    localisation = find_beside(part, root, "*locali?ation") or root
     for split, word in _SPLITS.items():
         if folder := find(require(part, "*original?images"), f"*{word}?set"):
             found = photographs_in(folder, "idrid-grading", split)

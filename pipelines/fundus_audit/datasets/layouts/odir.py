@@ -41,6 +41,7 @@ def read_odir(root: Path, settings: DataSettings) -> Dataset:
         if flags := _flags(keywords):
             labels = {"odir": min(map(CLASSES.index, flags))} | {name: int(name in flags) for name in CLASSES}
             dataset.records[position] = replace(record, labels=labels, columns=columns)
+    dataset.say(f"Read {table.name}: classes from each eye's `Diagnostic Keywords`.")
     dataset.note(f"Eyes in {table.name} whose photograph is missing", eyes)
     dataset.note(
         f"Photographs with no diagnosis in {table.name}",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fundus_audit.datasets.files import entries, photographs_in, pictures, require
-from fundus_audit.datasets.labels import attach_labels, read_labels
+from fundus_audit.datasets.labels import attach_label_file
 from fundus_audit.datasets.mask_references import file_or_absent
 from fundus_audit.datasets.record import Dataset, MaskReference
 from fundus_audit.datasets.selection import DataSettings
@@ -31,5 +31,5 @@ def read_retinal_lesions(root: Path, settings: DataSettings) -> Dataset:
         return {lesion: file_or_absent(files.get(name), _LESION_LEVEL) for lesion, name in _FILES.items()}
 
     dataset.annotate(masks)
-    attach_labels(dataset, read_labels(require(root, "dr_grades.csv"), "our label"))
+    attach_label_file(dataset, root, settings, "dr_grades.csv", grade_column="our label")
     return dataset

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +20,7 @@ _MALLOC = {"mmap_max": 0, "arena_max": 1, "trim_threshold": 2**31, "hugetlb": 1}
 _KEEP_FREED_MEMORY = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items())}
 # Workers' faults reach the driver as exceptions. Their chatter stays in Ray's log files.
 _QUIET: dict[str, Any] = {"logging_level": logging.WARNING, "log_to_driver": False}
+_LONGEST_TEMPORARY_PATH = 25  # A socket's path has at most 103 bytes on macOS, and Ray adds about 70.
 
 
 @contextmanager
@@ -31,18 +33,32 @@ def ray_session(dashboard: bool = False) -> Iterator[None]:
         if os.environ.get("RAY_ADDRESS"):
             ray.init(**_QUIET, runtime_env={"env_vars": _KEEP_FREED_MEMORY})
         else:
-            _start_private_cluster(Path(stack.enter_context(tempfile.TemporaryDirectory())), dashboard)
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            _start_private_cluster(home, stack.enter_context(_short_temporary_folder()), dashboard)
         stack.callback(ray.shutdown)
         yield
 
 
-def _start_private_cluster(home: Path, dashboard: bool) -> None:
+@contextmanager
+def _short_temporary_folder() -> Iterator[str]:
+    """Where Ray keeps its files. Its sockets are among them, so a long path is reached through a short link."""
+    folder = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
+    if len(os.fsencode(folder)) <= _LONGEST_TEMPORARY_PATH:
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="", dir="/tmp") as short:
+        Path(short, "t").symlink_to(Path(folder).resolve())
+        yield f"{short}/t"
+
+
+def _start_private_cluster(home: Path, temporary: str, dashboard: bool) -> None:
     # Ray asks cloud metadata addresses where it is running, even with usage statistics off, unless the
     # home folder holds this file. No setting stops that, so its processes get a home of their own.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     private = {
         "HOME": str(home),
+        "RAY_TMPDIR": temporary,
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_GRAFANA_HOST": "DISABLED",
