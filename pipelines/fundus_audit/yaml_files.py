@@ -7,7 +7,6 @@ import yaml
 
 from fundus_models.errors import InputError
 
-
 _DEEPEST, _MOST_VALUES = 50, 100_000
 
 

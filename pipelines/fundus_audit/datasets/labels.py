@@ -54,7 +54,7 @@ def attach_label_table(dataset: Dataset, path: Path, choices: DataSettings, requ
     source = f"{table.titles.get('grade')} in {table.source}"
     grades, scale = _read_grades(rows, table.grade_header, choices.grade_scale, source)
     reading = ", ".join(f"{name} from {title}" for name, title in table.titles.items())
-    dataset.say(" ".join(filter(None, [f"Read {table.source}: {reading}.", scale and describe_scale(scale)])))
+    dataset.say(f"Read {table.source}: {reading}." + (f" {describe_scale(scale)}" if scale else ""))
     if table.unread:
         dataset.notes.append(
             f"{table.source} gave no grades. If one of {', '.join(table.unread[:12])} holds them, name it "
@@ -139,7 +139,7 @@ def _attach(
         if position in said:
             row, values = said[position]
             fields = label_fields(record, grades[row["grade"]], scale) if scale else {"labels": record.labels}
-            fields["labels"] = fields["labels"] | {k: v for k, v in values.items() if k not in _FIELDS}
+            fields["labels"] = {**fields["labels"], **{k: v for k, v in values.items() if k not in _FIELDS}}
             fields |= {name: values[name] for name in _FIELDS if name in values}
             dataset.records[position] = replace(record, **fields, columns={**record.columns, **row.whole})
             if scale and grades[row["grade"]] is None:

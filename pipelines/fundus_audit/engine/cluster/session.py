@@ -41,7 +41,7 @@ def ray_session(dashboard: bool = False) -> Iterator[None]:
 
 @contextmanager
 def _short_temporary_folder() -> Iterator[str]:
-    """Where Ray keeps its files. Its sockets are among them, so a long path is reached through a short link."""
+    """Where Ray keeps its files. Sockets are among them, so a long path is reached by a short link."""
     folder = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
     if len(os.fsencode(folder)) <= _LONGEST_TEMPORARY_PATH:
         yield folder
