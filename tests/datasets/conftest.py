@@ -28,6 +28,11 @@ class Miniature:
                 self.path(name)
             )
 
+    def files(self, *names):
+        """Photographs that are listed but never opened."""
+        for name in names:
+            self.text(name, "unread")
+
     def mask(self, name, area, value=255, background=0, size=(96, 96)):
         values = np.full(size[::-1], background, np.uint8)
         values[48, 20 : 20 + area] = value
@@ -39,11 +44,19 @@ class Miniature:
 
     def read(self, dataset="folder", **settings):
         found = read_dataset(DataSettings(data=self.root, dataset=dataset, **settings))
-        self.notes = "\n".join(found.notes)
+        self.notes = "\n".join(note for note in found.notes if note not in found.readings)
+        self.readings = "\n".join(found.readings)
         return {record.image_id: record for record in found.records}
 
     def grades(self, dataset="folder", **settings):
         return {name: record.grade for name, record in self.read(dataset, **settings).items()}
+
+    def patients(self, **settings):
+        """The ids of each patient's photographs."""
+        groups = {}
+        for name, record in self.read(**settings).items():
+            groups.setdefault(record.patient, []).append(name)
+        return groups
 
     @staticmethod
     def areas(record):

@@ -48,6 +48,20 @@ def test_nothing_usable_is_an_error(mini, tmp_path):
         main(["check-data", "--data", str(mini.root), "--out", str(tmp_path / "out")])
 
 
+@pytest.mark.parametrize("out", ["runs/check-data", "."])
+def test_its_own_output_is_never_taken_for_photographs(tmp_path, monkeypatch, capsys, out):
+    monkeypatch.chdir(write_sample(tmp_path, count=2, size=256))
+    (tmp_path / "labels.csv").write_text("image,grade\np01_left,0\np01_right,2")
+    (tmp_path / "runs/segment").mkdir(parents=True)
+    (tmp_path / "runs/segment/run.json").write_text('{"format_version": 2, "command": "segment"}')
+    Image.new("RGB", (9, 9)).save(tmp_path / "runs/segment/masks.jpg")
+    for _ in range(2):
+        main(["check-data", "--data", ".", "--out", out])
+        printed = capsys.readouterr().out
+        assert "2 of 2 photographs are usable" in printed and "Nothing is amiss" in printed
+        assert "Read labels.csv: image from `image`, grade from `grade`." in printed
+
+
 def idrid(real_data, part):
     return read_dataset(DataSettings(data=real_data / "idrid", dataset=f"idrid-{part}")).records
 

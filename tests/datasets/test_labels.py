@@ -37,13 +37,12 @@ def test_ordinary_variants_read_like_the_clean_table(two, text):
 
 
 def test_other_encodings_are_never_misread(two):
-    text = "Clinique Générale\nimage,grade\n007,2\nb é,0\n"
-    two.path("labels.csv").write_bytes(text.encode("cp1252"))
+    two.path("labels.csv").write_bytes("Clinique Générale\nimage,grade\n007,2\n".encode("cp1252"))
     assert two.grades() == {"007": 2, "b é": None}
-    assert "missing (1)" in two.notes
-    two.path("labels.csv").write_bytes(text.encode("utf-16"))
-    with pytest.raises(InputError, match="CSV UTF-8"):
-        two.read()
+    for encoding in ("cp1252", "utf-16"):
+        two.path("labels.csv").write_bytes("image,grade\n007,2\nb é,0\n".encode(encoding))
+        with pytest.raises(InputError, match="CSV UTF-8"):
+            two.read()
 
 
 def test_a_workbook_with_a_cover_sheet(two):
@@ -110,8 +109,8 @@ def test_namesakes_need_their_folder_or_split(mini):
     mini.photographs("train/a.jpg", "test/a.jpg", "test/7.jpg", "test/007.jpg")
     mini.text("labels.csv", "image,grade,split\ntrain/a,1,\na,3,test\n007,2,\n7,4,")
     assert mini.grades() == {"train/a": 1, "test/a": 3, "test/007": 2, "test/7": 4}
-    mini.text("labels.csv", "image,grade\na,1")
-    assert mini.grades(split="train") == {"train/a": 1}
+    mini.text("labels.csv", "image,grade\na,2")
+    assert mini.grades(split="train") == {"train/a": 2}
     with pytest.raises(InputError, match="could be test/a or train/a"):
         mini.read()
 

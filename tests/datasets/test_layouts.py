@@ -75,6 +75,23 @@ def test_idrid_segmentation_takes_no_file_as_no_lesion(mini):
     ]
 
 
+def test_idrid_keeps_its_foveae_from_a_far_higher_folder(mini):
+    top = "a/b/c/d/IDRiD"
+    mini.files(f"{top}/B. Disease Grading/1. Original Images/b. Testing Set/IDRiD_001.jpg")
+    mini.text(
+        f"{top}/C. Localization/2. Groundtruths/2. Fovea Center Location/IDRiD_Fovea_Center_Testing Set_Markups.csv",
+        "Image No,X- Coordinate,Y - Coordinate\nIDRiD_001,2144,1424",
+    )
+    mini.path("other/Localization/loop").symlink_to(mini.root)
+    (record,) = mini.read("idrid-grading").values()
+    assert record.masks["MC"].points == ((2144, 1424),)
+
+
+def test_eyepacs_takes_no_other_datasets_folder(mini):
+    mini.files("kaggle/eyepacs/train/10_left.jpeg", "drive/test/01_test.tif", "train/cat.jpg")
+    assert list(mini.read("eyepacs")) == ["eyepacs/train/10_left"]
+
+
 def test_eyepacs_and_eyeq(mini):
     mini.photographs("train/10_left.jpeg", "train/10_right.jpeg")
     mini.text("train.zip.001", "")
@@ -101,6 +118,22 @@ def test_messidor(mini, header):
         f"{header},adjudicated_dme,adjudicated_gradable\n2005_PP.png,,,0\nIM004832.jpg,3.0,1,1",
     )
     assert mini.grades("messidor2") == {"messidor-2/2005_PP": None, "messidor-2/IM004832": 3}
+
+
+def test_messidors_own_table_pairs_the_eyes(mini):
+    mini.files(*(f"IMAGES/{name}" for name in ("2005_0100_PP.png", "2005_0200_PP.png", "IM1.JPG", "IM2.JPG")))
+    mini.text("messidor-2.csv", "left;right\r\n2005_0200_PP.png;2005_0100_PP.png\r\nIM1.jpg; IM2.jpg\r\n")
+    paired = [("2005_0200_PP", "right"), ("2005_0200_PP", "left"), ("IM1", "left"), ("IM1", "right")]
+    assert [(r.patient, r.eye) for r in mini.read("messidor-2").values()] == paired
+    assert "grades are missing" in mini.notes
+    mini.text("grades.csv", "image_id,adjudicated_dr_grade\nIM1.jpg,1\nIM2.jpg,0")
+    records = mini.read("messidor-2").values()
+    assert [(r.patient, r.eye) for r in records] == paired and [r.grade for r in records] == [
+        None,
+        None,
+        1,
+        0,
+    ]
 
 
 def test_ddr(mini):
@@ -135,6 +168,15 @@ def test_deepdrid(mini):
         ("deepdrid/1", "left", 2, {"quality": 0}),
         ("deepdrid/1", "right", 3, {"quality": 2}),
     ]
+
+
+def test_deepdrid_takes_a_grade_from_the_other_eyes_column(mini):
+    mini.files("regular-fundus-training/Images/9/9_r3.jpg")
+    mini.text(
+        "regular-fundus-training/regular-fundus-training.csv",
+        "patient_id,image_id,left_eye_DR_Level,right_eye_DR_Level\n9,9_r3,3,",
+    )
+    assert mini.grades("deepdrid") == {"deepdrid/train/9_r3": 3}
 
 
 def test_odir_labels_each_eye_by_its_own_keywords(mini):
@@ -175,6 +217,15 @@ def test_drive(mini):
     assert [mini.areas(r) for r in mini.read("drive", annotator=2).values()] == [{}, {"vessels": 7}]
 
 
+@pytest.mark.parametrize("folder", ["test", "DRIVE/test", "DRIVE_test", "test/test", "."])
+def test_drives_test_folder_alone(mini, folder):
+    mini.photographs(f"{folder}/images/01_test.tif")
+    mini.mask(f"{folder}/1st_manual/01_manual1.gif", 6)
+    mini.mask(f"{folder}/mask/01_test_mask.gif", 70)
+    for mini.root in (mini.root, mini.root / folder):
+        assert [(r.split, mini.areas(r)) for r in mini.read("drive").values()] == [("test", {"vessels": 6})]
+
+
 def test_hrf_grades_only_the_eyes_without_diabetes(mini):
     mini.photographs("HRF/images/01_dr.JPG", "HRF/images/01_g.jpg", "HRF/images/01_h.jpg")
     mini.mask("HRF/manual1/01_dr.tif", 5)
@@ -201,6 +252,18 @@ def test_palm_masks_are_black_on_white(mini):
     workbook(mini.path(f"{folder}/Fovea_location.xlsx"), *rows)
     found = [mini.areas(record) for record in mini.read("palm").values()]
     assert found == [{"OD": 8, "MC": pytest.approx(352, rel=0.03)}, {"MC": 0}]
+
+
+def test_palms_later_layout(mini):
+    for part, name in {"Training": "H0001", "Validation": "V0001", "Testing": "T0001"}.items():
+        mini.photographs(f"PALM/{part}/Images/{name}.jpg")
+        mini.mask(f"PALM/{part}/Disc Masks/{name}.bmp", 8, value=0, background=255)
+        mini.mask(f"PALM/{part}/Lesion Masks/Atrophy/{name}.bmp", 30, value=0, background=255)
+        rows = [["imgName", "Fovea_X", "Fovea_Y"], [f"{name}.jpg", 48, 48]]
+        workbook(mini.path(f"PALM/{part}/Fovea Localization.xlsx"), *rows)
+    assert [(record.split, mini.areas(record)) for record in mini.read("palm").values()] == [
+        (split, {"OD": 8, "MC": pytest.approx(352, rel=0.03)}) for split in ("train", "validation", "test")
+    ]
 
 
 def test_retinal_lesions_ignores_127_and_refuses_an_uncropped_original(mini):
@@ -241,7 +304,7 @@ def test_diaretdb1_markings(mini):
     mini.photographs("images/diaretdb1_image001.png")
     mini.text("ddb1_v02_01_train.txt", "images/diaretdb1_image001.png groundtruth/a.xml groundtruth/b.xml\n")
     square = "".join(f"<coords2d>{x},{y}</coords2d>" for x, y in ((10, 10), (50, 10), (50, 50), (10, 50)))
-    oval = '<radius direction="x">30</radius><radius direction="y">10</radius><angle>90</angle>'
+    oval = '<radius direction="x">30</radius><radius direction="y">10</radius><angle>45</angle>'
     for expert, radius in enumerate((40, 30, 20, 10), 1):
         markings = marking("Haemorrhages", "circle", f'<radius direction="x">{radius}</radius>')
         if expert == 1:
@@ -255,5 +318,6 @@ def test_diaretdb1_markings(mini):
     areas = mini.areas(record)
     assert (record.split, areas["EX"], areas["MA"]) == ("train", 0, 0)
     assert (areas["HE"], areas["OD"]) == pytest.approx((np.pi * 20**2, np.pi * 300), rel=0.1)
-    assert record.masks["OD"].read((96, 96), Circle(48, 48, 46))[73, 48]
+    disc = record.masks["OD"].read((96, 96), Circle(48, 48, 46))
+    assert disc[48 - 18, 48 + 18] and not disc[48 + 18, 48 + 18]  # anticlockwise as it is seen
     assert mini.areas(*mini.read("diaretdb1", annotator=1).values())["EX"] == pytest.approx(1600, rel=0.1)

@@ -38,7 +38,7 @@ def read_mask_pixels(path: str) -> MaskPixels:
     try:
         with local_file(path) as file, Image.open(file, formats=FORMATS) as image:
             refuse_huge(image.size)
-            lossy = image.format in {"JPEG", "MPO", "WEBP"} or image.info.get("compression") == "jpeg"
+            lossy = image.format in {"JPEG", "MPO"} or image.info.get("compression") == "jpeg"
             if image.mode in {"RGB", "RGBA", "LA", "CMYK"}:
                 pixels = np.asarray(image if image.mode == "RGBA" else image.convert("RGBA"))
                 red, green, blue, alpha = cv2.split(pixels)

@@ -93,7 +93,9 @@ def _files(dataset: Dataset, folder: Path, split: str | None) -> Iterator[tuple[
             continue
         *folders, stem = name.split("/")
         regions = [(depth, region) for depth, each in enumerate(folders) if (region := region_name(each))]
-        if regions:
+        if regions := [
+            (depth, region) for depth, region in regions if index.find_if_plain(folders[depth]) is None
+        ]:
             depth, group = regions[0]
             inner = "/".join([*folders[depth + 1 :], stem])
             outer = "/".join([*folders[:depth], inner])

@@ -22,12 +22,13 @@ def kind_of_mask(pixels: MaskPixels) -> MaskKind:
     if not peak or (levels.dtype.kind == "f" and peak <= 1):
         return "paint"
     several_hues = _has_several_hues(pixels)
+    if pixels.lossy:
+        return "classes" if several_hues or peak < _DIMMEST_PAINT or _has_dimmer_paint(pixels) else "paint"
     values = pixels.values() if several_hues else levels
     if not several_hues and np.count_nonzero(levels) == np.count_nonzero(levels == peak):
         return "paint"
-    if pixels.lossy:
-        return "classes" if several_hues or peak < _DIMMEST_PAINT or _has_dimmer_paint(pixels) else "paint"
-    present = [value for value in distinct_values(values) if value != _background(values)]
+    background = _background(values)
+    present = [value for value in distinct_values(values) if value != background]
     if len(present) == 1:
         return "paint"
     if numbered := _numbering(values, present):
@@ -65,7 +66,7 @@ def spell_values(values: Sequence[int], pixels: MaskPixels) -> str:
 def several_values(pixels: MaskPixels) -> str:
     """The end of a sentence about a mask that cannot be read as one region."""
     if pixels.lossy:
-        return "has several values, which its lossy format has blurred. Export it again as PNG."
+        return "has several values or faint ones, which JPEG has blurred. Export it again as PNG."
     return (
         f"has the values {spell_values(distinct_values(pixels.values()), pixels)}. Say what each means with "
         "--mask-values, as in 1=MA,2=HE or 1=marked,255=ignore, or other=marked if all are one region."

@@ -28,7 +28,7 @@ class NameIndex:
         for index, record in enumerate(records):
             self._by_stem[_loose(_last(record.path))].append(index)
         self._by_folder: dict[str, dict[str, list[int]]] = {}
-        self._ambiguous: dict[tuple[str, str | None], list[int]] = {}
+        self._answers: dict[tuple[str | None, ...], list[int]] = {}
 
     def find(self, name: str, where: object, split: str | None = None, folder: str = "") -> int | None:
         """The photograph's position, or None. `where` names the source if the name is ambiguous.
@@ -49,45 +49,65 @@ class NameIndex:
         return found[0] if len(found) == 1 else None
 
     def _matches(self, name: str, split: str | None) -> list[int]:
-        parts = _parts(name)
-        if len(parts) > 1 and name in self._by_id:
+        *folders, file = parts = _parts(name)
+        if folders and name in self._by_id:
             return [self._by_id[name]]
-        if known := self._ambiguous.get((name, split)):
-            return known
-        folders = [part.casefold() for part in parts[:-1] if part not in {"", "."}]
-        found = [i for i in self._namesakes(_loose(parts[-1]), folders) if not self._is_elsewhere(folders, i)]
-        if len(found) > 1:
-            found = [i for i in found if self._records[i].split == (split or self._split)] or found
-            ranks = [_agreement(parts, self._records[i]) for i in found]
-            best = max(ranks)
-            found = [i for i, rank in zip(found, ranks, strict=True) if rank == best]
-        if len(found) > _FEW:
-            self._ambiguous[name, split] = found
-        return found
+        stem, folders = _loose(file), [part.casefold() for part in folders if part not in {"", "."}]
+        candidates = self._by_stem.get(stem, [])
+        if len(candidates) > _FEW and folders:
+            candidates = self._narrowed(stem, folders)
+        if len(candidates) <= _FEW:
+            return self._best(candidates, parts, folders, split)
+        # Names that differ only in folders that are not here have one answer, which is slow to find.
+        question = (file, split, *(folder if folder in self._under(stem) else None for folder in folders))
+        if question not in self._answers:
+            self._answers[question] = self._best(candidates, parts, folders, split)
+        return self._answers[question]
 
-    def _namesakes(self, stem: str, folders: list[str]) -> list[int]:
-        """Of many, only those under the rarest of the name's folders, so that few are compared."""
-        namesakes = self._by_stem.get(stem, [])
-        if len(namesakes) <= _FEW or not folders:
-            return namesakes
-        if stem not in self._by_folder:
-            self._by_folder[stem] = defaultdict(list)
-            for index in namesakes:
-                for folder in _enclosing(self._records[index]):
-                    self._by_folder[stem][folder].append(index)
-        under = self._by_folder[stem]
+    def _best(
+        self, candidates: list[int], parts: list[str], folders: list[str], split: str | None
+    ) -> list[int]:
+        found = [i for i in candidates if not self._is_elsewhere(folders, self._records[i])]
+        if len(found) < 2:
+            return found
+        found = [i for i in found if self._records[i].split == (split or self._split)] or found
+        ranks = [_agreement(parts, self._records[i]) for i in found]
+        best = max(ranks)
+        return [i for i, rank in zip(found, ranks, strict=True) if rank == best]
+
+    def _narrowed(self, stem: str, folders: list[str]) -> list[int]:
+        """The namesakes under the rarest of the name's folders."""
+        under = self._under(stem)
         if folders[-1] not in under:
             return self._flat.get(stem, [])
         known = [folder for folder in folders if folder in self._folders] or folders[-1:]
         return min((under.get(folder, []) for folder in known), key=len)
 
-    def _is_elsewhere(self, folders: list[str], index: int) -> bool:
+    def _under(self, stem: str) -> dict[str, list[int]]:
+        """The photographs of this stem, by each folder that holds them."""
+        if stem not in self._by_folder:
+            under = self._by_folder[stem] = {}
+            for index in self._by_stem[stem]:
+                for folder in _enclosing(self._records[index]):
+                    under.setdefault(folder, []).append(index)
+        return self._by_folder[stem]
+
+    def _is_elsewhere(self, folders: list[str], record: ImageRecord) -> bool:
         """Whether the name puts the photograph in another folder. In a flat dataset, folders do not count."""
-        record = self._records[index]
         if not folders or "/" not in record.image_id:
             return False
         own = _enclosing(record)
-        return folders[-1] not in own or any(each in self._folders and each not in own for each in folders)
+        if not (strange := {folder for folder in folders if folder not in own}):
+            return False
+        if folders[-1] in strange or not strange.isdisjoint(self._folders):
+            return True
+        # `P9/visit1/left` is not `P1/visit1/left`, if `P1` is what sets this photograph apart.
+        stem = _loose(_last(record.path))
+        aligned = zip(reversed(folders), reversed(_parts(record.image_id.casefold())[:-1]), strict=False)
+        return any(
+            given in strange and len(self._under(stem)[ours]) < len(self._by_stem[stem])
+            for given, ours in aligned
+        )
 
     @cached_property
     def _folders(self) -> set[str]:
