@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -72,6 +73,8 @@ def _with_config(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a subcommand. A fault in the user's input ends in one message and exit code 1."""
     set_up_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a letter of some file's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app.meta(arguments)
     except ValidationError as error:

@@ -80,6 +80,12 @@ def test_an_unknown_grade_column_is_never_passed_over(three, header):
     assert set(three.grades(grade_column="none").values()) == {None} and not three.notes
 
 
+def test_two_columns_of_zeros_and_ones_are_rivals(three):
+    three.text("labels.csv", table(DR="011", referable="001"))
+    with pytest.raises(InputError, match="`DR` differs from `referable`"):
+        three.read()
+
+
 def test_a_table_without_grades_says_what_it_passed_over(three):
     three.text("labels.csv", table(patient="pqr", site="xyz"))
     assert three.read()["b"].patient == "q"
@@ -168,7 +174,7 @@ def test_xls_and_ods(mini):
     "text",
     [
         "patient,left,right\n1,0,2\n2,4,",
-        "ID,OD,OS\n01,2,0\n02,,4",
+        "ID,OD,OS\n01,2,0\n2.0E+00,,4",
         "Patient ID,Left eye,Right eye\n1,no DR,moderate\n2,PDR,ungradable",
         "patient,grade_L,grade_R\n1,0,2\n2,4,",
         "patient,eye,grade\n1,L,0\n1,R,2\n2,L,4\n2,R,",
@@ -178,7 +184,7 @@ def test_xls_and_ods(mini):
 )
 def test_a_row_for_each_patient_or_eye(mini, text):
     mini.files(*(f"{name}.jpg" for name in EYES))
-    mini.text("labels.csv", text.replace("_eye_DR_Level", " DR level"))
+    mini.text("labels.csv", text)
     assert mini.grades() == EYES
     assert list(mini.patients().values()) == [["1_left", "1_right"], ["2_left", "2_right"]]
 

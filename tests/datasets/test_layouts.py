@@ -78,8 +78,9 @@ def test_idrid_segmentation_takes_no_file_as_no_lesion(mini):
 def test_idrid_keeps_its_foveae_from_a_far_higher_folder(mini):
     top = "a/b/c/d/IDRiD"
     mini.files(f"{top}/B. Disease Grading/1. Original Images/b. Testing Set/IDRiD_001.jpg")
+    centres = f"{top}/C. Localization/2. Groundtruths/2. Fovea Center Location"
     mini.text(
-        f"{top}/C. Localization/2. Groundtruths/2. Fovea Center Location/IDRiD_Fovea_Center_Testing Set_Markups.csv",
+        f"{centres}/IDRiD_Fovea_Center_Testing Set_Markups.csv",
         "Image No,X- Coordinate,Y - Coordinate\nIDRiD_001,2144,1424",
     )
     mini.path("other/Localization/loop").symlink_to(mini.root)
@@ -222,7 +223,8 @@ def test_drives_test_folder_alone(mini, folder):
     mini.photographs(f"{folder}/images/01_test.tif")
     mini.mask(f"{folder}/1st_manual/01_manual1.gif", 6)
     mini.mask(f"{folder}/mask/01_test_mask.gif", 70)
-    for mini.root in (mini.root, mini.root / folder):
+    for root in (mini.root, mini.root / folder):
+        mini.root = root
         assert [(r.split, mini.areas(r)) for r in mini.read("drive").values()] == [("test", {"vessels": 6})]
 
 

@@ -143,3 +143,13 @@ def test_one_regions_folder_alone(mini):
     mini.mask("1. Microaneurysms/b.tif", 5)
     records = mini.read(masks=mini.root / "1. Microaneurysms").values()
     assert [mini.areas(record) for record in records] == [{"MA": 4}, {"MA": 5}]
+
+
+def test_index_masks_in_the_photographs_own_folders(mini):
+    mini.files("P1/left.jpg", "P2/left.jpg")
+    save(mini, "masks/P1/left.png", blobs(1, 2, 2))
+    save(mini, "masks/P2/left.png", blobs(2))
+    with pytest.raises(InputError, match="give --mask-values"):
+        mini.read()
+    records = mini.read(mask_values="1=MA,2=HE").values()
+    assert [mini.areas(record) for record in records] == [{"MA": 36, "HE": 72}, {"MA": 0, "HE": 36}]

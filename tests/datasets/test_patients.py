@@ -99,6 +99,8 @@ def test_an_implausible_patient_stops_the_job_until_it_is_settled(mini):
     with pytest.raises(InputError, match="--patient-column"):
         mini.read()
     assert len(mini.patients(patient_column="patient")) == 1
+    mini.text("labels.csv", "image,patient,grade\n" + "".join(f"clinic_left_{n},0,2\n" for n in range(20)))
+    assert len(mini.patients(patients_from="none")) == 20
 
 
 def test_a_tables_patients_are_neither_merged_nor_split_by_how_it_was_saved(mini):

@@ -150,6 +150,11 @@ def test_class_folders(mini, folders, labels):
     assert len(mini.patients()) == len(folders) or "p/0" in folders
 
 
+def test_a_stray_folder_among_classes_is_named(mini):
+    mini.files(*(f"{grade}/img{grade}.jpg" for grade in range(6)))
+    assert set(mini.grades().values()) == {None} and "gave none either (1): 5" in mini.notes
+
+
 def test_numbered_patients_are_no_classes_and_a_table_wins(mini):
     mini.files(*(f"{patient}/{eye}.jpg" for patient in range(3) for eye in ("left", "right")))
     assert set(mini.grades().values()) == {None}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fundus_audit.datasets.eyes import cut_at_eye
 from fundus_audit.datasets.files import split_suffix
-from fundus_audit.datasets.grades import UnknownGrade, meaning_of, read_grades
+from fundus_audit.datasets.grades import Meaning, UnknownGrade, meaning_of, read_grades
 from fundus_audit.datasets.labels import SPLITS, describe_scale, label_fields, split_name
 from fundus_audit.datasets.record import Dataset, ImageRecord
 from fundus_audit.datasets.selection import DataSettings
@@ -25,11 +25,7 @@ def relative_parts(records: Sequence[ImageRecord], root: Path) -> list[Parts]:
 
 def find_class_folders(paths: Sequence[Parts]) -> set[Parts]:
     """The folders that, like all those beside them, are named for a class."""
-    children: dict[Parts, set[str]] = defaultdict(set)
-    for folders in {path[:-1] for path in paths}:
-        for depth, name in enumerate(folders):
-            children[folders[:depth]].add(name)
-    named = {parent: names for parent, names in children.items() if all(map(_is_class_name, names))}
+    named = {parent: names for parent, names in _subfolders(paths).items() if all(map(_is_class_name, names))}
     numbered = {parent: names for parent, names in named.items() if all(map(str.isdecimal, names))}
     if not _numbers_are_classes(numbered, paths):
         named = {parent: names for parent, names in named.items() if parent not in numbered}
@@ -39,7 +35,10 @@ def find_class_folders(paths: Sequence[Parts]) -> set[Parts]:
 
 def attach_class_folders(dataset: Dataset, root: Path, settings: DataSettings) -> None:
     paths = relative_parts(dataset.records, root)
-    if settings.grade_column or not (classes := find_class_folders(paths)):
+    if settings.grade_column:
+        return
+    if not (classes := find_class_folders(paths)):
+        dataset.note("Folders that name no grade, so those beside them gave none either", _odd_folders(paths))
         return
     names = [
         next((path[depth] for depth in range(len(path) - 1) if path[: depth + 1] in classes), "")
@@ -61,6 +60,24 @@ def attach_class_folders(dataset: Dataset, root: Path, settings: DataSettings) -
         replace(record, **label_fields(record, grades[name], scale))
         for record, name in zip(dataset.records, names, strict=True)
     ]
+
+
+def _subfolders(paths: Sequence[Parts]) -> dict[Parts, set[str]]:
+    children: dict[Parts, set[str]] = defaultdict(set)
+    for folders in {path[:-1] for path in paths}:
+        for depth, name in enumerate(folders):
+            children[folders[:depth]].add(name)
+    return children
+
+
+def _odd_folders(paths: Sequence[Parts]) -> list[str]:
+    """Those among several class folders, as `5/` beside `0/` to `4/`."""
+    odd = []
+    for parent, names in _subfolders(paths).items():
+        others = {name for name in names if not _is_class_name(name)}
+        if len(names) > 2 * len(others) and any(meaning_of(name) == Meaning(0) for name in names):
+            odd += ["/".join((*parent, name)) for name in others]
+    return sorted(odd)
 
 
 def _is_class_name(name: str) -> bool:

@@ -79,9 +79,12 @@ def read_label_table(path: Path, index: NameIndex, choices: DataSettings) -> Lab
     places = {name: found[0] for name, each in _OPTIONAL.items() if (found := columns.table.headed(each))}
     if (image := _image_place(columns, index, choices.image_column)) is not None:
         places["image"] = image
-    if (patient := _patient_place(columns, choices.patient_column)) is not None:
+    patient_column = choices.patient_column or ("none" if choices.patients_from else None)
+    if image is None and not choices.patient_column:  # The patients are then all that names the rows.
+        patient_column = None
+    if (patient := _patient_place(columns, patient_column)) is not None:
         places["patient"] = patient
-    elif image in columns.pairs and not choices.patient_column and (ids := columns.table.headed(["id"])):
+    elif image in columns.pairs and not patient_column and (ids := columns.table.headed(["id"])):
         places["patient"] = ids[0]
     if (grade := _grade_place(columns, choices.grade_column, list(places.values()))) is not None:
         places["grade"] = grade
@@ -212,8 +215,10 @@ def _grade_place(columns: _Columns, chosen: str | None, taken: list[int]) -> int
             )
         return None
     known = [place for place in known if any(table.column(place))] or known
-    best = known[0]
-    for other in (*known[1:], *alike):
+    best, others = known[0], [*known[1:], *alike]
+    if all((meaning.value or 0) < 2 for meaning in meanings_of(table.column(best)).values()):
+        others += narrow
+    for other in others:
         if holds_grades(table.column(other)) and (line := _first_difference(table, best, other)):
             if other in alike or _first_difference(table, other, best):
                 raise columns.refuse_rivals(best, other, "grade", line)

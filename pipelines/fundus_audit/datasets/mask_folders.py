@@ -1,5 +1,6 @@
 """Find which photograph and region each file of a user's mask folder is of."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,12 +8,14 @@ from pathlib import Path
 
 from fundus_audit.datasets.annotations import Marks, attach_marks, region_name
 from fundus_audit.datasets.files import split_suffix, walk
+from fundus_audit.datasets.labels import SPLITS, split_name
+from fundus_audit.datasets.mask_files import read_mask_pixels
 from fundus_audit.datasets.mask_survey import Survey, survey_masks
 from fundus_audit.datasets.names import NameIndex
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.selection import DataSettings, parse_mask_values
 from fundus_audit.datasets.tables import plain
-from fundus_models.errors import InputError
+from fundus_models.errors import InputError, UnusablePhotograph
 from fundus_models.regions import CAMERA_TESTS, DERIVED, MARKABLE
 from fundus_models.storage import readable
 
@@ -46,7 +49,7 @@ def attach_masks(dataset: Dataset, folder: Path, settings: DataSettings) -> None
     strangers, surveys = [], []
     for group, files in groups.items():
         survey = survey_masks(list(files.values()), group, meanings)
-        if not (survey.regions or group in MARKABLE or _may_be_suspect(group, survey)):
+        if not ({*(survey.regions or [group])} <= MARKABLE.keys() or _may_be_suspect(group, survey)):
             strangers.append(group)
             continue
         surveys.append(survey)
@@ -60,7 +63,8 @@ def attach_masks(dataset: Dataset, folder: Path, settings: DataSettings) -> None
             f"NAME is the photograph's and REGION is one of {', '.join(MARKABLE)}. If one file holds several "
             "regions, give --mask-values, as in 1=MA,2=HE."
         )
-    if all(survey.empty for survey in surveys):
+    paths = (path for survey in surveys for path in groups[survey.group].values())
+    if all(survey.empty for survey in surveys) and not any(map(_has_marks, paths)):
         raise InputError(f"Every mask under {folder} is empty. Regions must be brighter than the background.")
     if meanings and not any(survey.regions for survey in surveys):
         raise InputError(
@@ -80,37 +84,37 @@ def attach_masks(dataset: Dataset, folder: Path, settings: DataSettings) -> None
 
 
 def _files(dataset: Dataset, folder: Path, split: str | None) -> Iterator[tuple[str, int | None, str]]:
-    """Each picture's region, or else its outermost folder; its photograph's position; and its path."""
-    index = NameIndex(dataset.records, split)
-    parents = {record.path.rpartition("/")[0] for record in dataset.records}
-    with_photographs = {Path(parent).resolve() for parent in parents}
-    photographs = {record.path for record in dataset.records}
-    for file in walk(
-        folder, lambda real, _: Path(real) in with_photographs and not region_name(Path(real).name)
-    ):
+    """Each picture's group, its photograph's position, and its path."""
+    index, photographs = NameIndex(dataset.records, split), {record.path for record in dataset.records}
+    parents = {os.path.realpath(parent) for parent in {path.rpartition("/")[0] for path in photographs}}
+    own_folders = {record.image_id.partition("/")[0] for record in dataset.records if "/" in record.image_id}
+    for file in walk(folder, lambda real, _: real in parents and not region_name(Path(real).name)):
         name, suffix = split_suffix(file.path.removeprefix(f"{folder}/"))
-        if not suffix or file.path in photographs:
-            continue
-        *folders, stem = name.split("/")
-        regions = [(depth, region) for depth, each in enumerate(folders) if (region := region_name(each))]
-        if regions := [
-            (depth, region) for depth, region in regions if index.find_if_plain(folders[depth]) is None
-        ]:
-            depth, group = regions[0]
+        if suffix and file.path not in photographs:
+            group, position = _identify(name, index, own_folders, file.path)
+            yield group or region_name(folder.name) or _NO_FOLDER, position, file.path
+
+
+def _identify(
+    name: str, index: NameIndex, own_folders: set[str], where: str
+) -> tuple[str | None, int | None]:
+    """The region that a path names, or else its outermost folder; and its photograph.
+
+    `own_folders` are those that the photographs are in, which masks may be in too.
+    """
+    *folders, stem = name.split("/")
+    for depth, each in enumerate(folders):
+        if (region := region_name(each)) and index.find_if_plain(each) is None:  # `1_OD/` may be an eye.
             inner = "/".join([*folders[depth + 1 :], stem])
-            outer = "/".join([*folders[:depth], inner])
-            yield group, _first_match(index, [outer, inner], file.path, group), file.path
-            continue
-        inner = "/".join([*folders[1:], stem])
-        before, region = cut_off_region(name)
-        position = _first_match(index, [name, inner], file.path)
-        if position is None and region:
-            yield region, _first_match(index, [before, before.partition("/")[2]], file.path), file.path
-        elif folders:
-            group = "dust" if plain(folders[0]) == "dust" else readable(folders[0])
-            yield group, _first_match(index, [name, inner], file.path, group), file.path
-        else:
-            yield region_name(folder.name) or _NO_FOLDER, position, file.path
+            return region, _first_match(index, ["/".join([*folders[:depth], inner]), inner], where, region)
+    names = [name, name.partition("/")[2]]
+    before, region = cut_off_region(name)
+    if region and _first_match(index, names, where) is None:
+        return region, _first_match(index, [before, before.partition("/")[2]], where)
+    if not folders or folders[0] in own_folders or split_name(folders[0]) in SPLITS:
+        return None, _first_match(index, names, where)
+    group = "dust" if plain(folders[0]) == "dust" else readable(folders[0])
+    return group, _first_match(index, names, where, group)
 
 
 def _first_match(index: NameIndex, names: list[str], where: str, group: str = "") -> int | None:
@@ -128,7 +132,14 @@ def _may_be_suspect(group: str, survey: Survey) -> bool:
     """Not a union of lesions, a name that the audit uses itself, or the field of view."""
     if group == _NO_FOLDER or "lesion" in plain(group) or plain(group) in _TAKEN:
         return False
-    return survey.is_one_small_region
+    return survey.is_one_small_region or bool(survey.regions)
+
+
+def _has_marks(path: str) -> bool:
+    try:
+        return bool(read_mask_pixels(path).levels.any())
+    except UnusablePhotograph:
+        return True  # It fails later with its own reason.
 
 
 def _two_masks(first: str, second: str) -> InputError:

@@ -1,5 +1,6 @@
 """Open a few masks of one folder, to settle what its values mean before any job starts."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from fundus_audit.datasets.tables import plain
 from fundus_models.errors import InputError, UnusablePhotograph
 from fundus_models.regions import MARKABLE
 
-_SAMPLE = 6  # masks that are not empty
+_SAMPLE, _MOST_OPENED = 6, 60  # masks that are not empty, and masks in all
 _LARGEST_CLASS = 15
 _IGNORED = {"ignore", "background"}
 
@@ -35,6 +36,7 @@ class Survey:
     group: str
     """The folder's region or, if it names none, its name."""
     empty: bool
+    """Whether all that were opened are."""
     is_one_small_region: bool = False
     numbered: bool = False
     regions: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -85,8 +87,8 @@ def survey_masks(paths: Sequence[str], group: str, meanings: Mapping[int, str]) 
 
 def _sample(paths: Sequence[str]) -> tuple[list[_Sampled], bool]:
     """And whether a file could not be read, which fails its photograph later."""
-    sample, unreadable = [], False
-    for path in sorted(paths, key=lambda path: shuffle_key(path.rpartition("/")[2])):
+    sample, unreadable, shared = [], False, os.path.commonpath(paths)
+    for path in sorted(paths, key=lambda path: shuffle_key(path.removeprefix(shared)))[:_MOST_OPENED]:
         try:
             pixels = read_mask_pixels(path)
         except UnusablePhotograph:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import cached_property
 
 from fundus_audit.datasets.files import split_suffix
@@ -11,7 +12,7 @@ from fundus_audit.datasets.record import ImageRecord
 from fundus_models.errors import InputError
 
 _FEW = 4  # namesakes, which are compared one by one
-_NUMBER = re.compile(r"0*(\d+)(\.0+)?")
+_NUMBER = re.compile(r"\d{1,30}(\.0+)?|\d(\.\d{1,30})?E\+\d\d")
 
 
 class NameIndex:
@@ -149,9 +150,10 @@ def _loose(file_name: str) -> str:
 
 
 def loose_name(name: str) -> str:
-    """What survives a spreadsheet, which turns 007 into 7 or 7.0."""
-    number = _NUMBER.fullmatch(name)
-    return number[1] if number else name.casefold()
+    """What survives a spreadsheet, which turns 007 into 7, 7.0 or 7E+00."""
+    if _NUMBER.fullmatch(name) and (number := Decimal(name)) == int(number):
+        return str(int(number))
+    return name.casefold()
 
 
 def _shared_ending(a: list[str], b: list[str]) -> int:

@@ -42,7 +42,7 @@ class _Clues(NamedTuple):
 def attach_patients(dataset: Dataset, root: Path, source: str | None = None) -> None:
     """`source` is --patients-from. By default it is the names, with the folders wherever names fall short."""
     clues = _read_clues(relative_parts(dataset.records, root))
-    if source is None and _folders_are_patients(clues):
+    if by_folders := source is None and _folders_are_patients(clues):
         source = "folder"
     repeated = _repeated_names(clues) if source is None else set()
     for position, (record, (place, name, eye)) in enumerate(zip(dataset.records, clues, strict=True)):
@@ -59,8 +59,8 @@ def attach_patients(dataset: Dataset, root: Path, source: str | None = None) -> 
         patient = readable(patient) if patient else record.image_id
         if (patient, eye) != (record.patient, record.eye):
             dataset.records[position] = replace(record, patient=patient, eye=eye or record.eye)
-    if source == "folder":
-        dataset.say("Unless a table names the patients, each folder is one. --patients-from changes that.")
+    if by_folders:
+        dataset.say("Each folder is taken as one patient, unless a table or --patients-from says otherwise.")
     elif repeated:
         dataset.say(
             f"Names such as {min(repeated)} recur in several folders, and are taken as different patients, "

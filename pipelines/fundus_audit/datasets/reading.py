@@ -100,7 +100,7 @@ def _annotate(dataset: Dataset, settings: DataSettings, plain_folder: Path | Non
         classes = parse_grade_classes(settings.grade_classes)
         scales = {record.scale: replace(record.scale, grade_classes=classes) for record in dataset.records}
         dataset.records = [replace(record, scale=scales[record.scale]) for record in dataset.records]
-    if not (settings.patients_from or settings.patient_column):
+    if not settings.patients_from and (settings.patient_column or "none").lower() == "none":
         refuse_implausible_patients(dataset.records)
     if settings.splits:
         attach_splits(dataset, settings.splits)

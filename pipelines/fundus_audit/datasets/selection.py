@@ -64,7 +64,7 @@ class DataSettings(Settings):
     grade_classes: Annotated[str, AfterValidator(_checked(parse_grade_classes))] | None = None
     """For a model with three or four classes: the class of each ICDR grade, as in 0,1,1,1,2."""
     patients_from: Literal["name", "folder", "folder-and-name", "none"] | None = None
-    """What tells whose photograph it is, where no table does. With `none`, each is a patient of its own."""
+    """What tells whose photograph it is, in place of a table. With `none`, each is a patient of its own."""
     splits: Path | None = None
     """Your own splits: a table of image or patient and split, or a folder of lists such as train.txt."""
     test_share: float | None = Field(None, gt=0, lt=1)

@@ -20,7 +20,8 @@ def read_drive(root: Path, settings: DataSettings) -> Dataset:
     for split, pattern in _PHOTOGRAPHS.items():
         if first := find(root, pattern):
             found, word = photographs_in(first.parent, "drive", split), first.stem[3:].lower()
-            files = pictures(find(max(root, first.parent.parent), f"{observer}??_manual"))  # never above root
+            part = root if first.parent == root else first.parent.parent
+            files = pictures(find(part, f"{observer}??_manual"))
             attach_mask_files(
                 found, "vessels", {f"{name.partition('_')[0]}_{word}": files[name] for name in files}
             )
