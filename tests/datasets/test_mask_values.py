@@ -88,7 +88,7 @@ def test_classes_are_seen_across_files_and_plain_masks_keep_their_region(mini):
     )
 
 
-@pytest.mark.parametrize("counts", [(100, 2), (3, 5)])
+@pytest.mark.parametrize("counts", [(100, 2), (3, 9)])
 def test_numbered_lesions_are_all_marked(mini, counts):
     mini.files("a.jpg", "b.jpg")
     for name, count in zip("ab", counts, strict=True):

@@ -54,9 +54,8 @@ def survey_masks(paths: Sequence[str], group: str, meanings: Mapping[int, str]) 
     sample, unreadable = _sample(paths)
     seen = {value for each in sample for value in each.values}
     kinds = {each.kind for each in sample}
-    # Classes come with the same few values each time, and numbered lesions with as many as there are.
-    counts = {len(each.values) for each in sample if each.kind == "few numbered"}
-    numbered = "classes" not in kinds and ("numbered" in kinds or len(counts) > 1)
+    # A few single blobs could be classes, unless another mask has too many for that.
+    numbered = "numbered" in kinds and "classes" not in kinds
     doubtful = [
         each for each in sample if each.kind == "classes" or (each.kind == "few numbered" and not numbered)
     ]
