@@ -179,6 +179,8 @@ def test_an_audit_stops_early_and_then_takes_no_eye_for_healthy(eyes, small_mode
     assert result.images.grade.isna().all() and result.summary["false_marks"] is None
     accuracy = result.summary["grading"]["small"]["accuracy"]["value"]
     assert accuracy == pytest.approx(((cases.predicted >= 2) == cases.label).mean())
+    (screening,) = result.summary["screening"]
+    assert (screening["question"], screening["accuracy"]["value"]) == ("referable", pytest.approx(accuracy))
 
 
 @pytest.mark.slow
