@@ -11,6 +11,7 @@ from pathlib import Path
 import cyclopts
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 from playwright.sync_api import sync_playwright
 
 from fundus_audit.audit.report.page import write_report
@@ -32,11 +33,11 @@ def inflate(run: Path, out: Path, count: int) -> None:
         }
     )
     for name in ("images", "label_columns", "predictions", "scores"):
-        real = pd.read_parquet(run / f"{name}.parquet").drop(columns="labels", errors="ignore")
+        real, schema = pd.read_parquet(run / f"{name}.parquet"), pq.read_schema(run / f"{name}.parquet")
         made = ids.merge(real).drop(columns="image_id").rename(columns={"new_id": "image_id"})
         for column in made.columns.intersection(["attribution_share", "disease_score", "confidence"]):
             made[column] *= random.uniform(0.5, 1, len(made))
-        pd.concat([real, made]).to_parquet(out / f"{name}.parquet", index=False)
+        pd.concat([real, made]).to_parquet(out / f"{name}.parquet", index=False, schema=schema)
 
 
 @app.default

@@ -117,7 +117,7 @@ class Audit:
         out: str | Path | None = None,
         **data: Any,
     ) -> "AuditResult":
-        """`photographs` is a folder, or files, PIL images or uint8 RGB arrays; by default the sample.
+        """`photographs` is a folder, or files, PIL images or RGB arrays; by default the sample.
 
         Other keywords are the flags of a dataset, such as `labels` and `masks`. With `out`, the run
         folder is kept, and resumes. Without it, the files go when the result does.
@@ -186,7 +186,7 @@ class AuditResult:
         return Path(path)
 
     def __repr__(self) -> str:
-        return findings.as_text(self.summary)
+        return "\n".join([*self.summary["notes"], findings.as_text(self.summary)])
 
 
 def _import(

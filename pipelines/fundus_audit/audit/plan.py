@@ -16,6 +16,7 @@ from fundus_audit.audit.options import AuditSettings
 from fundus_audit.audit.shortcuts.names import TESTS, is_suspect
 from fundus_audit.datasets.record import Dataset
 from fundus_audit.datasets.splits import shuffle_key
+from fundus_audit.datasets.truth import require_fitting_labels
 from fundus_audit.engine.assignment import Assignment, describe_photographs, file_state, stamp
 from fundus_audit.engine.models import Models
 from fundus_audit.engine.quality import QualityFilter
@@ -41,6 +42,8 @@ class AuditPlan:
     """The segmenter that made `stored_masks`, if it was adapted to them."""
 
     def __post_init__(self) -> None:
+        for name, spec in self.models.grader_specs.items():
+            require_fitting_labels(name, spec.head, self.dataset.records)
         for column in self.settings.by:
             find_column(self.label_columns, column)
         tests = [
@@ -73,8 +76,8 @@ class AuditPlan:
         taken: Counter[int | None] = Counter()
         turns = {}
         for record in sorted(self.dataset.records, key=lambda r: shuffle_key(r.image_id, self.settings.seed)):
-            taken[record.grade] += 1
-            turns[record.image_id] = taken[record.grade]
+            taken[record.label] += 1
+            turns[record.image_id] = taken[record.label]
         return sorted(turns, key=turns.__getitem__)
 
     @cached_property

@@ -6,11 +6,13 @@ from typing import Any, TypedDict
 import pandas as pd
 import pyarrow as pa
 
+from fundus_audit.datasets.record import TWO_VALUED
 from fundus_audit.engine.folder import RunFolder
 from fundus_audit.engine.tables import Table
 from fundus_models.regions import LESIONS
 
 MOST_CAMERAS = 6
+_QUESTIONS = {TWO_VALUED["any-dr"]: "any", TWO_VALUED["referable"]: "referable"}
 QUALITY_BANDS = {"under 0.4": 0.4, "0.4 to 0.7": 0.7, "over 0.7": 1.0}
 
 
@@ -40,17 +42,25 @@ def are_false_marks(rows: pd.DataFrame, mask_source: str, region: str = "lesions
     return rows.grade.eq(0).fillna(False) & is_lesion
 
 
+def _two_valued_label(labels: Sequence[tuple[str, int]]) -> tuple[str, int | None]:
+    return next(((name, value) for name, value in labels if name in TWO_VALUED.values()), ("", None))
+
+
 class RunTables:
     def __init__(self, run: RunFolder) -> None:
         self.run, self.seed = run, run.settings["seed"]
-        columns = ["image_id", "patient", "grade", "width", "height", "quality"]
+        columns = ["image_id", "patient", "grade", "labels", "width", "height", "quality"]
         images = run.table("images", columns=columns, filters=[("status", "==", "ok")])
         camera = images.width.astype(str) + "x" + images.height.astype(str)
+        two_valued = [_two_valued_label(labels) for labels in images.labels]
+        self.label_question = next((_QUESTIONS[name] for name, _ in two_valued if name in _QUESTIONS), None)
+        """`any` or `referable`, where that is all that the labels answer."""
         self.images = pd.DataFrame(
             {
                 "image_id": images.image_id,
                 "patient": pd.factorize(images.patient, sort=True)[0],
                 "grade": images.grade.astype("Int8"),
+                "two_valued_label": pd.array([value for _, value in two_valued], "Int8"),
                 "camera": camera.where(
                     camera.isin(camera.value_counts().index[:MOST_CAMERAS]), "others"
                 ).astype("category"),

@@ -109,9 +109,12 @@ def summarise(
 
     grading, errors = {}, []
     for name, model in settings["models"].items():
-        grading[name] = grading_agreement(
-            tables.cases[tables.cases.model == name], len(model["classes"]), tables.seed
-        )
+        cases = tables.cases[tables.cases.model == name]
+        if tables.label_question and cases.truth.isna().all():  # Its classes were merged into two.
+            cases = cases.dropna(subset=["two_valued_label", "correct"])
+            label = cases.two_valued_label
+            cases = cases.assign(truth=label, predicted=label.where(cases.correct, 1 - label))
+        grading[name] = grading_agreement(cases, len(model["classes"]), tables.seed)
     if run.has(convergence.TABLE.name):
         errors = list(convergence.summarise(tables, chosen_efforts(run), settings["ig_steps"] or FULL_STEPS))
     return Summary(

@@ -15,6 +15,7 @@ from fundus_models.errors import InputError
 Columns = Mapping[str, Sequence[str]]
 
 MOST_CELLS = 20_000_000
+FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # with their full-width forms
 _HEADER_WITHIN = 50  # filled rows
 _BLANKS = {"na", "n/a", "#n/a", "nan", "null", "-"}
 
@@ -193,6 +194,13 @@ def _named_sheet(path: Path, name: str) -> Sheet:
     return sheets[alike[0]]
 
 
+def _meant(cell: str) -> str:
+    """Our own exports put an apostrophe before text that a spreadsheet would run."""
+    if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS):
+        return cell[1:]
+    return "" if cell.casefold() in _BLANKS else cell
+
+
 def _under(header_line: Line, sheet: Sheet, path: Path) -> Table:
     start, header = header_line
     table, width = Table(path, sheet.name, header, []), len(header)
@@ -203,7 +211,7 @@ def _under(header_line: Line, sheet: Sheet, path: Path) -> Table:
             raise table.error(
                 line, "it has more cells than the header. Quote any cell that holds the separator."
             )
-        filled = ["" if cell.casefold() in _BLANKS else cell for cell in cells[:width]]
+        filled = [_meant(cell) for cell in cells[:width]]
         table.lines.append((line, filled + [""] * (width - len(filled))))
         if len(table.lines) * width > MOST_CELLS:
             raise InputError(

@@ -9,7 +9,7 @@ import pandas as pd
 from fundus_audit.audit.run_tables import RunTables
 from fundus_audit.audit.shortcuts.tables import lowest_positive_classes
 from fundus_audit.measures.bootstrap import Estimate, against, ratio
-from fundus_models.specs import Head
+from fundus_models.specs import ICDR_GRADES, Head
 
 QUESTIONS = {"any": "any DR", "referable": "referable DR", "class": "the exact class"}
 
@@ -80,13 +80,21 @@ def compare(tables: RunTables, heads: Mapping[str, Head]) -> Iterator[AccuracyDi
 
 def _answers(tables: RunTables, model: str, head: Head) -> dict[str, pd.DataFrame]:
     """By question: each labelled photograph's `truth`, and whether the model is `right`."""
-    rows = tables.cases[tables.cases.model == model].dropna(subset=["predicted", "truth"])
+    rows = tables.cases[tables.cases.model == model]
+    if tables.label_question and head.label == "grade":
+        rows = rows.dropna(subset=["two_valued_label", "correct"])
+        truth, right = rows.two_valued_label.astype(bool), rows.correct.astype(bool)
+        answered = rows[["image_id", "patient"]].assign(truth=truth, right=right)
+        return {tables.label_question: answered} if len(rows) else {}
+    rows = rows.dropna(subset=["predicted", "truth"])
     rows = rows[rows.truth < len(head.classes)]
     if rows.empty:
         return {}
     answers, named = {}, rows[["image_id", "patient"]]
     if head.label == "grade":
         for question, lowest in lowest_positive_classes(head).items():
+            if lowest > 1 and len(head.classes) < len(ICDR_GRADES):
+                continue  # With three or four classes, referable DR need not begin at the third.
             truth = rows.truth >= lowest
             answers[question] = named.assign(truth=truth, right=truth == (rows.predicted >= lowest))
     if head.label != "grade" or len(head.classes) > 2:
