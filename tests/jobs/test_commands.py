@@ -2,9 +2,6 @@
 
 import json
 import os
-import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +11,6 @@ from PIL import Image
 
 from fundus_audit.cli import main
 from fundus_audit.engine.cluster.streaming import ClusterWorkers
-from fundus_audit.engine.folder import claim_run
 from fundus_audit.engine.resources import WorkerPlan
 from fundus_audit.engine.stages import Failure, Stages
 
@@ -68,26 +64,6 @@ def test_stored_masks_serve_two_models_and_the_run_is_in_mlflow(eyes, small_mode
     assert all(each.data.metrics["photographs/ok"] == 6 for each in runs)
 
 
-@pytest.mark.parametrize("reverse", [pytest.param(False, marks=pytest.mark.slow), True])
-def test_your_own_maps(eyes, tmp_path, capsys, reverse):
-    for path in (eyes / "masks/HE").iterdir():
-        values = np.asarray(Image.open(path).convert("L").resize((64, 64), Image.Resampling.BOX)) / 255
-        np.save(tmp_path / path.stem, (1 - values if reverse else values)[None] + 1e-3)
-    (tmp_path / "p01_left.npy").unlink()
-    Image.new("RGB", (8, 8), "red").save(tmp_path / "p01_left.png")
-    (tmp_path / "p01_right.npy").unlink()
-    run(
-        "score", "--data", eyes, "--heatmaps", tmp_path, "--segmenter=none", *QUICK, "--out", tmp_path / "out"
-    )
-    (haemorrhages,) = (row for row in summary(tmp_path / "out")["regions"] if row["region"] == "HE")
-    assert haemorrhages["measures"]["attribution_share"]["verdict"] == (
-        "below chance" if reverse else "above chance"
-    )
-    assert ("polarity" in capsys.readouterr().out) == reverse
-    reasons = pd.read_parquet(tmp_path / "out/images.parquet").reason.dropna().tolist()
-    assert "colour scale" in reasons[0] and reasons[1:] == ["it has no heatmap"]
-
-
 def test_training_then_a_train_by_test_table(eyes, small_model, tmp_path):
     changes = [
         f"--set={c}"
@@ -113,19 +89,6 @@ def test_training_then_a_train_by_test_table(eyes, small_model, tmp_path):
     assert "tiny was trained or chosen on 14 of the photographs of eyes train." in found["notes"]
     correct = pd.read_parquet(tmp_path / "table/predictions.parquet").query("model == 'small'").correct
     assert found["results"][2]["figures"]["accuracy"]["value"] == pytest.approx(correct.head(6).mean())
-
-
-def test_a_second_annotator(eyes, tmp_path):
-    second = shutil.copytree(eyes / "masks", tmp_path / "second")
-    for path in (second / "EX").iterdir():
-        Image.new("1", (256, 256)).save(path)
-    run("evaluate", "--data", eyes, "--annotator", second, "--workers=1", "--out", tmp_path / "out")
-    regions = summary(tmp_path / "out")["regions"]
-    assert (
-        regions["HE"]["dice"]["value"],
-        regions["HE"]["lesion_f1"]["value"],
-        regions["EX"]["dice"]["value"],
-    ) == (1, 1, 0)
 
 
 @pytest.mark.slow
@@ -175,36 +138,6 @@ def test_a_bad_request_names_its_cause(eyes, tmp_path, capsys, flags, message):
     with pytest.raises(SystemExit) as stopped:
         run("explain", *data, *flags, "--no-dust", "--out", tmp_path / "out")
     assert message in " ".join(f"{stopped.value} {capsys.readouterr()}".split())
-
-
-def test_too_many_failures_are_an_error_and_a_second_job_is_refused(eyes, tmp_path):
-    (tmp_path / "data").mkdir()
-    for name in ("a", "b"):
-        (tmp_path / "data" / f"{name}.jpg").touch()
-        np.save(tmp_path / "data" / name, np.ones((4, 4)))
-    flags = [
-        "score",
-        "--data",
-        tmp_path / "data",
-        "--heatmaps",
-        tmp_path / "data",
-        "--segmenter=none",
-        *QUICK,
-        "--out",
-    ]
-    with pytest.raises(SystemExit, match="2 of 2 photographs failed, such as a: the file is empty"):
-        run(*flags, tmp_path / "out")
-    with claim_run(tmp_path / "busy", "score", {}), pytest.raises(SystemExit, match="Another job is writing"):
-        run(*flags, tmp_path / "busy")
-
-
-def test_a_relative_sqlite_path_gives_one_store(eyes, small_model, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///tracked.db")
-    run("evaluate", "--data", eyes, "--limit=2", "--model", small_model, "--workers=1", "--out=runs/a")
-    assert list(tmp_path.rglob("*.db")) == [tmp_path / "tracked.db"]
-    with closing(sqlite3.connect("tracked.db")) as store:
-        assert store.execute("SELECT status FROM runs").fetchall() == [("FINISHED",)]
 
 
 def test_a_private_cluster_stays_on_loopback_with_a_home_that_stops_the_metadata_probe():

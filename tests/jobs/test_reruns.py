@@ -36,7 +36,9 @@ def opened(monkeypatch):
     """The names of the photographs that the stages open."""
     names, real = [], opening.PhotographFile
     monkeypatch.setattr(
-        opening, "PhotographFile", lambda path: names.append(path.rpartition("/")[2]) or real(path)
+        opening,
+        "PhotographFile",
+        lambda path, bits: names.append(path.rpartition("/")[2]) or real(path, bits),
     )
     return names
 
@@ -129,10 +131,10 @@ def test_other_photographs_do_not_replace_a_finished_run(audit, data, eyes, tmp_
 def test_one_photographs_exception_is_one_row_and_is_retried(audit, data, tmp_path, monkeypatch, stage):
     real = getattr(opening, stage)
 
-    def flaky(name):
+    def flaky(name, *others):
         if "p02_left" in name:
             raise OSError("Stale file handle")
-        return real(name)
+        return real(name, *others)
 
     with monkeypatch.context() as patched:
         patched.setattr(opening, stage, flaky)

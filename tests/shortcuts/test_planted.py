@@ -67,7 +67,7 @@ def test_a_disc_with_no_mask_is_untested_and_never_cleared(tmp_path):
     fading = "colour,exposure,lighting,focus,compression,artefacts"
     result = audit(WiredGrader(eyes, planted, "OD", 0.3, 0), skip_tests=fading).run(tmp_path / "eyes")
     assert result.summary["verdicts"] == {"m": "cannot tell"} and "OD" in result.summary["untested"]["m"]
-    assert "Give disc masks" in repr(result)
+    assert "give disc masks" in repr(result)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_an_open_verdict_gets_more_photographs_and_a_rerun_gets_none(tmp_path):
     folder = write_eyes(tmp_path / "eyes", [replace(eye, grade=min(eye.grade, 2)) for eye in eyes])
     grader, options = WiredGrader(eyes, planted, "rim", 0, 0), {"sample": 6, "keep_maps": 0, "dust": False}
     capped = audit(grader, max_sample=6, **options).run(folder, tmp_path / "out")
-    assert capped.summary["verdicts"] == {"m": "cannot tell"} and "Raise --max-sample" in repr(capped)
+    assert capped.summary["verdicts"] == {"m": "cannot tell"} and "raise --max-sample" in repr(capped)
 
     raised = audit(grader, max_sample=40, **options)
     summary = raised.run(folder, tmp_path / "out").summary

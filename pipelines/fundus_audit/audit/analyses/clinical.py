@@ -91,7 +91,9 @@ def summarise(tables: RunTables, experts_only: bool = False) -> list[ClinicalSum
         found = found.assign(grade=found.grade.where(found.two_valued_label.isna()))  # "Any DR" is no grade.
         scored = found[found.attribution_share.notna()]
         lifts = scored.attribution_share / scored.attribution_share_chance
-        right = scored.correct.fillna(False) & (scored.truth.fillna(scored.two_valued_label) > 0)
+        right = scored.correct.fillna(False) & (
+            scored.truth.fillna(scored.two_valued_label.astype(float)) > 0
+        )
         if key["mask_source"] == "predicted":  # Where the label differs, the masks may be what is wrong.
             right &= (scored.grade == scored.supported_grade).fillna(False)
         wrong = lifts[right & (lifts <= 1)].sort_values()
