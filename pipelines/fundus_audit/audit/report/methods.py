@@ -61,9 +61,10 @@ class _Writer:
 
     def cohort(self, patients: int) -> Iterator[str]:
         counts, version = self.summary["photographs"], self.summary["versions"]["fundus-audit"]
+        whose = ", each counted as one patient" if patients == counts["ok"] else f" of {patients:,} patients"
         yield (
             f"We audited {listed(list(self.settings['models']))} with fundus-audit {version}, on "
-            f"{counts['ok']:,} fundus photographs of {patients:,} patients."
+            f"{counts['ok']:,} fundus photographs{whose}."
         )
         if counts["failed"] or counts["filtered"]:
             yield (
@@ -89,10 +90,10 @@ class _Writer:
         hottest = (
             f", and {grounds['extremes']:,} more chosen for their heatmaps" if grounds["extremes"] else ""
         )
-        yield (
-            f"To test for shortcuts, we edited and graded again {grounds['photographs']:,} photographs, "
-            f"drawn at random from each grade in turn{hottest}."
-        )
+        sample = f"a random {grounds['photographs']:,} photographs, drawn evenly from any known grades"
+        if grounds["photographs"] == self.summary["photographs"]["ok"]:
+            sample = "every photograph"
+        yield f"To test for shortcuts, we edited and graded again {sample}{hottest}."
         yield f"The tests were of {listed([shortcut_words(test) for test in dict.fromkeys(ran)])}."
         yield (
             "A region was filled in from the retina around it, and compared with equal shapes filled in "

@@ -57,7 +57,7 @@ def grounds(summary: Summary, model: str) -> Iterator[str]:
             yield f"{_capital('; '.join(alike))}. To settle that, {remedy[0].lower()}{remedy[1:]}"
     vessels = [row for row in summary["reliance"] if (row["model"], row["region"]) == (model, "vessels")]
     if any(row["verdict"] == "relies" for row in vessels):
-        yield "It also relies on the vessels. That is not counted as a shortcut, as the disease changes them."
+        yield "It reacts to losing the vessels, which is no shortcut, since the disease changes them too."
 
 
 def not_tested(summary: Summary, model: str) -> Iterator[str]:
@@ -85,7 +85,8 @@ def lesions_explain(summary: Summary, model: str) -> Iterator[str]:
         return
     yield f"Lesions explain {percent_with_interval(gap['closed'])} of the gap between its scores of {eyes}."
     if gap["still_diseased"] is not None:
-        yield f"With the lesions erased, {gap['still_diseased']:.0%} of its calls of disease stand."
+        still = f"{gap['still_diseased']:.0%}"
+        yield f"Of the eyes that it calls diseased, {still} are still called so with their lesions erased."
     if gap["pasted"]:
         turned = (
             ""
