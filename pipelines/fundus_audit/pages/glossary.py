@@ -34,7 +34,7 @@ TERMS = {
     "RISE": ("RISE", "a heatmap averaged over copies with random areas hidden."),
     "Activation map": ("Activation map", "where the model's last layer responds, to any class."),
     "BagNet evidence": (
-        "BagNet",
+        "(?<!-)BagNet",
         "a heatmap from a model that judges each small patch alone, and adds up the results.",
     ),
     "Another patient's map": ("another patient(?:'|&#39;)s map", "a real heatmap, laid on the wrong eye."),
