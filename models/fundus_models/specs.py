@@ -22,6 +22,10 @@ from fundus_models.settings import Settings
 BUNDLE_FORMAT = 2
 ICDR_GRADES = ("no DR", "mild", "moderate", "severe", "proliferative")
 HeadKind = Literal["softmax", "binary", "multilabel", "regression", "ordinal", "cumulative", "conditional"]
+ASK_FOR_HEAD = (
+    "The network has one output, which may not be a grade. Say --head binary if it is the logit or "
+    "probability of disease, or --head regression if it is a grade."
+)
 BAGNET_WINDOW, BAGNET_STRIDE = 33, 8  # the pixels that one cell sees, and those between two cells
 
 
@@ -127,6 +131,15 @@ class Head(Settings):
             return tuple(labels[name] for name in self.classes) if set(self.classes) <= set(labels) else None
         value = grade if self.label == "grade" else labels.get(self.label)
         return int(value >= self.positive_from) if value is not None and len(self.classes) == 2 else value
+
+
+class UnsettledHead(Head):
+    """One output that may be a grade or a logit. Either way it is the disease score, but it gives no call.
+
+    It is never stored: only an audit of heatmaps through the Python API can do without calls.
+    """
+
+    kind: HeadKind = "regression"
 
 
 class ImportedHead(Head):

@@ -86,7 +86,7 @@ class Audit:
         here = Path.cwd() / "audit"
         grader: Grader | ModelBundle
         if isinstance(model, nn.Module):
-            grader = _import(model, preprocess, data, options)
+            grader = _import(model, preprocess, data, options, needs_calls=predictions is not None)
             content = dump_weights(grader.network) + grader.spec.model_dump_json().encode()
             spec, digest = grader.spec, hashlib.sha256(content).hexdigest()[:16]
         elif preprocess:
@@ -190,7 +190,11 @@ class AuditResult:
 
 
 def _import(
-    module: nn.Module, preprocess: Preprocess | None, data: str | Path | None, options: dict[str, Any]
+    module: nn.Module,
+    preprocess: Preprocess | None,
+    data: str | Path | None,
+    options: dict[str, Any],
+    needs_calls: bool,
 ) -> Grader:
     """Takes the options that describe the module out of `options`."""
     module = unwrapped(module)
@@ -207,7 +211,11 @@ def _import(
     kind = type(module).__name__
     description = BagNetwork() if isinstance(module, BagNet) else TimmNetwork(backbone=kind)
     name = options.pop("name", kind)
-    return import_grader(name, description, module, preprocessing, with_own_labels(said, module)).grader
+    settings = AuditSettings(**options)
+    needs_calls = needs_calls or settings.checks or settings.target == "predicted"
+    return import_grader(
+        name, description, module, preprocessing, with_own_labels(said, module), needs_calls
+    ).grader
 
 
 def _check(

@@ -284,3 +284,9 @@ def test_the_image_itself_is_not_taken_for_a_layer():
     network = nn.Sequential(nn.AvgPool2d(2), Around(lambda images: hidden(images)))
     with pytest.raises(InputError, match="0, comes too early"):
         explainer(network)
+
+
+def test_a_grid_that_is_only_averaged_and_classified_is_never_too_early():
+    explainer(nn.Sequential(nn.AvgPool2d(8), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 5)))
+    with pytest.raises(InputError, match="0, comes too early"):
+        explainer(nn.Sequential(nn.AdaptiveAvgPool2d(8), nn.Flatten(), nn.Linear(192, 5)))

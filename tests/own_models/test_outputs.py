@@ -222,3 +222,19 @@ def test_swapped_channels_show_even_in_small_logits(cohort, scale):
     assert check(cohort, network, table).fidelity.largest_difference < 1e-6
     with pytest.raises(InputError, match=r"match predictions.csv: the outputs for .* differ"):
         check(cohort, network, table, lambda pixels: preprocess(pixels).flip(0))
+
+
+def test_a_lone_output_that_may_be_a_logit_gives_heatmaps_but_never_a_guessed_call(eyes):
+    network = nn.Sequential(nn.AvgPool2d(8), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 1))
+    nn.init.constant_(network[-1].bias, -9)
+    options = {"size": 64, "methods": "gradcam", "score_size": 64}
+    with pytest.raises(InputError, match="Say --head binary"):
+        Audit(network, None, **options)
+    audit = Audit(network, None, checks=False, **options)
+    with pytest.raises(InputError, match="cannot be judged against labels"):
+        audit.run(eyes)
+    result = audit.run(eyes / "p02_left.jpg")
+    told = Audit(network, None, checks=False, head="binary", **options).run(eyes / "p02_left.jpg")
+    assert result.scores.equals(told.scores) and result.predictions.predicted.isna().all()
+    assert result.predictions.disease_score.equals(told.predictions.disease_score)
+    assert result.report("report.html").exists()

@@ -142,8 +142,17 @@ class TracedNetwork:
         earlier = upstream(_node(call))
         following = [node for node in features if node in later and node not in earlier]
         before = sum(features.get(node, 0) for node in earlier)
-        after = sum(features[node] for node in following if _node(call) in upstream(node))
-        return before < LEAST_SHARE * (before + after)
+        after = [features[node] for node in following if _node(call) in upstream(node)]
+        if len(after) == 1 and self._is_averaged(call):  # Then the map is exact, however plain the grid.
+            return False
+        return before < LEAST_SHARE * (before + sum(after))
+
+    def _is_averaged(self, call: Call) -> bool:
+        """Whether the outputs read every cell of the grid alike."""
+        gradient = self._gradients[call]
+        assert gradient is not None
+        cells = self._layouts[call][0][0].grid(gradient).flatten(2)
+        return bool((cells == cells[..., :1]).all())
 
     def _backward(self) -> dict[Call, torch.Tensor | None]:
         """The outputs' gradient at each possible grid. It also notes the shape of each operation's output."""

@@ -31,13 +31,14 @@ def import_grader(
     network: nn.Module,
     preprocessing: Preprocessing | OwnPreprocessing,
     options: ImportOptions,
+    needs_calls: bool = True,
 ) -> Imported:
     """The grader holds a frozen copy of `network`, on the CPU."""
     network, device = frozen_copy(network).cpu(), torch.device("cpu")
     healthy = network_inputs(preprocessing.example_frame()[None], preprocessing, device)
     noise = noise_inputs(preprocessing, 1, device, healthy.shape[2:])
     probe = torch.cat([healthy, noise]).contiguous(memory_format=torch.channels_last)
-    head = describe_head(network, probe, options)
+    head = describe_head(network, probe, options, needs_calls)
     spec = GraderSpec(
         name=name, network=description, head=head, preprocessing=preprocessing, cam_layer=options.layer
     )

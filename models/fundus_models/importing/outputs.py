@@ -15,7 +15,7 @@ from fundus_models.importing.options import ImportOptions
 from fundus_models.networks.adapter import Adapter, named_tensors
 from fundus_models.networks.autograd_graph import upstream
 from fundus_models.networks.tracing import relative_error
-from fundus_models.specs import ICDR_GRADES, Head, HeadKind, ImportedHead
+from fundus_models.specs import ASK_FOR_HEAD, ICDR_GRADES, Head, HeadKind, ImportedHead, UnsettledHead
 
 LOWEST_GRADE = -1  # A single output that is lower for a healthy eye is more likely a logit.
 MOST_OUTPUTS = 32  # of a tensor that might be the grades; a wider one holds features
@@ -24,11 +24,16 @@ _AVERAGES_OR_RESHAPES = re.compile(
 )
 
 
-def describe_head(network: nn.Module, probe: torch.Tensor, options: ImportOptions) -> Head:
+def describe_head(network: nn.Module, probe: torch.Tensor, options: ImportOptions, needs_calls: bool) -> Head:
     """Run the frozen network, and fill in what `options` leaves out. `probe` starts with a healthy eye."""
     adapter, outputs = _run(network, probe, options.output_key)
     count, squashed = outputs.shape[1], _last_steps_squash(adapter, probe)
     kind = options.head or _kind(outputs, squashed, options)
+    assumed = kind == "regression" and not (options.head or options.classes or options.cut_points)
+    if assumed and outputs[0] < LOWEST_GRADE:
+        if needs_calls or adapter.key is not None:
+            raise InputError(ASK_FOR_HEAD)
+        return UnsettledHead()
     classes = options.classes or _usual_classes(kind, count)
     if (needed := Head(kind=kind, classes=classes).outputs) != count:
         ordinal = " For ordinal logits, --head is cumulative (CORAL) or conditional (CORN)."
@@ -117,11 +122,8 @@ def _kind(outputs: torch.Tensor, squashed: set[bool], options: ImportOptions) ->
         return "binary" if named == 2 else "regression"
     if count == 1:
         hidden = not squashed and bool(((outputs >= 0) & (outputs <= 1)).all())
-        if True in squashed or hidden or options.output_scale or outputs[0] < LOWEST_GRADE:
-            raise InputError(
-                "The network has one output, which may not be a grade. Say --head binary if it is the logit "
-                "or probability of disease, or --head regression if it is a grade."
-            )
+        if True in squashed or hidden or options.output_scale:
+            raise InputError(ASK_FOR_HEAD)
         return "regression"
     # CORAL's logits differ only by their biases, and four outputs are as likely to be ordinal as not.
     in_step = outputs.diff(dim=1).std(0).max() < 1e-3 * outputs.mean(1).std()

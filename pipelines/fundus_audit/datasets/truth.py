@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fundus_audit.datasets.grades import SCALE_WORDS
 from fundus_audit.datasets.record import TWO_VALUED, GradeScale, ImageRecord
 from fundus_models.errors import InputError
-from fundus_models.specs import Head
+from fundus_models.specs import ASK_FOR_HEAD, Head, UnsettledHead
 
 LOWEST_POSITIVE_GRADE = {"any-dr": 1, "referable": 2}
 _GRADES = range(5)
@@ -46,6 +46,8 @@ def merging_class(head: Head, scale: GradeScale) -> int:
 
 def require_fitting_labels(name: str, head: Head, records: Sequence[ImageRecord]) -> None:
     """Stop before a model is judged or trained on labels that mean something other than its classes."""
+    if isinstance(head, UnsettledHead) and any(record.label is not None for record in records):
+        raise InputError(f"{name} cannot be judged against labels. {ASK_FOR_HEAD}")
     if not _is_on_grades(head):
         return
     for scale in dict.fromkeys(record.scale for record in records if record.label is not None):

@@ -14,7 +14,7 @@ from fundus_audit.engine.tables import FLAG, INTEGER, NUMBER, NUMBERS, TEXT, Tab
 from fundus_audit.files import written_whole
 from fundus_models.exchange import Prediction
 from fundus_models.imaging.fingerprint import matches
-from fundus_models.specs import GraderSpec, Head, SegmenterSpec
+from fundus_models.specs import GraderSpec, Head, SegmenterSpec, UnsettledHead
 
 PREDICTIONS = Table(
     "predictions",
@@ -34,6 +34,8 @@ _ROWS_AT_ONCE = 100_000
 def prediction_row(head: Head, prediction: Prediction, record: ImageRecord) -> dict[str, Any]:
     if not np.isfinite(prediction.outputs).all():
         return {}
+    if isinstance(head, UnsettledHead):
+        return {"outputs": prediction.outputs.tolist(), "disease_score": prediction.disease_score}
     predicted, truth = prediction.predicted, true_class(head, record)
     row = {
         "predicted": predicted,
