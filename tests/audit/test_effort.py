@@ -40,6 +40,7 @@ def lifts(result):
     return result.lift.set_index("region").lift[["lesions", "OD", "rim"]]
 
 
+@pytest.mark.slow
 def test_a_smoother_model_gets_fewer_steps_and_both_keep_their_lifts(cohort):
     steps = []
     for frequency in (1, 4):

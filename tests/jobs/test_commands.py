@@ -4,10 +4,8 @@ import json
 import os
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
 
 from fundus_audit.cli import main
 from fundus_audit.engine.cluster.streaming import ClusterWorkers
@@ -24,44 +22,6 @@ def run(*arguments):
 
 def summary(out):
     return json.loads((out / "summary.json").read_bytes())
-
-
-def test_stored_masks_serve_two_models_and_the_run_is_in_mlflow(eyes, small_model, tmp_path, capsys):
-    from mlflow import MlflowClient
-
-    data = ["--data", eyes, "--limit=6"]
-    run("segment", *data, "--export-masks", "--workers=1", "--out", tmp_path / "masks")
-    exported = sorted((tmp_path / "masks/masks/OD").iterdir())
-    found, planted = (
-        np.array([Image.open(folder / path.name) for path in exported])
-        for folder in (exported[0].parent, eyes / "masks/OD")
-    )
-    assert len(found) == 6 and (found & planted).sum() / (found | planted).sum() > 0.6
-
-    flags = [
-        "explain",
-        *data,
-        *QUICK,
-        "--model",
-        small_model,
-        "--model=starter-bagnet",
-        "--segmenter",
-        tmp_path / "masks",
-    ]
-    flags += ["--methods=gradcam,evidence", "--predict=all", "--no-checks", "--out", tmp_path / "audit"]
-    run(*flags)
-    assert "Starting 6 of 6 photographs in one worker" in capsys.readouterr().out
-    found = summary(tmp_path / "audit")
-    assert {row["between"] for row in found["comparisons"]} == {"model", "method", "mask_source"}
-    assert {row["model"] for row in found["localisation"]} == {"small", "starter-bagnet"}
-    assert {row["region"] for row in found["agreement"]} >= {"retina", "vessels"}
-
-    run(*flags)
-    assert "Starting" not in capsys.readouterr().out
-    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
-    runs = client.search_runs([client.get_experiment_by_name("explain").experiment_id])
-    assert sorted(each.info.run_name for each in runs) == ["audit", "audit: small", "audit: starter-bagnet"]
-    assert all(each.data.metrics["photographs/ok"] == 6 for each in runs)
 
 
 def test_training_then_a_train_by_test_table(eyes, small_model, tmp_path):

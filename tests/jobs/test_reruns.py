@@ -62,7 +62,8 @@ def test_a_rerun_does_failed_mended_and_added_photographs_and_nothing_else(
     shutil.copy(data / "p05_left.jpg", data / "p02_left.jpg")
     opened.clear()
     again = audit.run(data, tmp_path / "out")
-    assert sorted(opened) == ["broken.jpg", "p01_left.jpg", "p02_left.jpg", "p03_left.jpg"]
+    # One at the end of a ranking is opened again for its picture.
+    assert set(opened) == {"broken.jpg", "p01_left.jpg", "p02_left.jpg", "p03_left.jpg"}
     fresh = audit.run(data)
     pd.testing.assert_frame_equal(again.predictions, fresh.predictions, atol=1e-5)
     pd.testing.assert_frame_equal(by_id(again, "scores"), by_id(fresh, "scores"), atol=1e-4)
@@ -111,7 +112,7 @@ def test_a_changed_grade_or_mask_redoes_its_photograph(small_model, data, tmp_pa
     labels.write_text(labels.read_text().replace("p01_right,0", "p01_right,4"))
     opened.clear()
     result = audit.run(data, tmp_path / "out")
-    assert sorted(opened) == ["p01_right.jpg", "p02_left.jpg"]
+    assert set(opened) == {"p01_right.jpg", "p02_left.jpg"}
     assert result.predictions.set_index("image_id").truth["p01_right"] == 4
     assert result.scores.query("image_id == 'p02_left' and region == 'HE'").status.tolist() == ["empty_mask"]
 

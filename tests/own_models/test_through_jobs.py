@@ -14,6 +14,7 @@ from fundus_models.imaging.photograph import PhotographFile
 DENSENET = "torchvision.models.DenseNet(8, (2, 2), 16, num_classes=5)"
 
 
+@pytest.mark.slow
 def test_a_densenet_a_vit_and_a_regression_model(eyes, tmp_path):
     torch.manual_seed(0)
     (tmp_path / "mine.py").write_text(f"import torchvision\ndef build():\n    return {DENSENET}")

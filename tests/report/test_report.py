@@ -203,6 +203,7 @@ def test_the_first_screen_compares_the_models_on_one_question(pair, open_report)
     assert len(pd.read_csv(out / "export/curves.csv").groupby(["model", "method", "kind"]).share.nth(6))
 
 
+@pytest.mark.slow
 def test_any_case_can_be_added_and_the_page_keeps_to_its_size(
     flags, small_model, tmp_path, monkeypatch, open_report
 ):

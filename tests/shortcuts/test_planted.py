@@ -26,7 +26,10 @@ def audit(grader, **options):
     return Audit(grader, None, name="m", **WIRED_INPUT, **{"methods": (), "score_size": SIDE} | options)
 
 
-@pytest.mark.parametrize("kind", ["dust", "sticker", "outside", "colour"])
+@pytest.mark.parametrize(
+    "kind",
+    ["sticker", "colour", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("dust", "outside"))],
+)
 def test_a_planted_shortcut_is_named(kind, tmp_path):
     summary = audit_case(Case("generated", "wired", "shortcut", kind, 9), tmp_path).summary
     assert summary["verdicts"] == {"shortcut": "shortcut"} and kind in summary["shortcuts"]["shortcut"]

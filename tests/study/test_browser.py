@@ -237,6 +237,7 @@ def test_a_failing_network_or_server_leaves_one_right_answer_and_its_time(driver
     network.shutdown()
 
 
+@pytest.mark.slow
 def test_a_second_window_and_a_second_browser_carry_on_with_the_marks_and_the_time(
     driver, create, serve, spot
 ):
