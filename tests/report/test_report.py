@@ -342,13 +342,17 @@ def test_the_address_of_ui_opens_on_runs_that_compare(pair, flags, small_model, 
             with closing(sqlite3.connect(runs / "mlflow.db")) as database:
                 ids = [row[0] for row in database.execute("SELECT run_uuid FROM runs WHERE name != 'pair'")]
             page.goto(f'{address.split("#")[0]}#/compare-runs?runs={json.dumps(ids)}&experiments=["1"]')
-            for name in (
-                "accuracy/referable",
-                "accuracy_high/referable",
-                "verdict",
-            ):  # Later rows need scrolling.
-                cells = page.locator("tr", has=page.get_by_text(name, exact=True)).first.locator("td")
-                expect(cells).to_have_text([re.compile(r"\w")] * 3)
+            expect(page.get_by_role("link", name="accuracy/referable")).to_be_visible()
+            verdicts = page.locator("tr", has=page.get_by_text("verdict", exact=True)).locator("td")
+            expect(verdicts).to_have_count(3)
+            # MLflow's grid gives the metrics' names, and then their rows.
+            lines = page.inner_text("body").partition("Metrics\nShow diff only\n")[2].splitlines()
+            values = [float(line) for line in lines if re.fullmatch(r"NaN|[-\d.]+", line)]
+            first = 3 * lines.index("accuracy/referable")
+            summaries = [json.loads(path.read_bytes()) for path in runs.glob("*/summary.json")]
+            rows = [row for each in summaries for row in each["screening"] if row["question"] == "referable"]
+            expected = sorted(row["accuracy"]["value"] for row in rows)
+            assert sorted(values[first : first + 3]) == pytest.approx(expected, abs=1e-3)
         finally:
             os.killpg(ui.pid, signal.SIGTERM)
 
