@@ -45,10 +45,7 @@ def fill_tables(job: Job, plan: AuditPlan) -> None:
     if not job.ledger:
         return
     run, records = job.run, plan.dataset.records
-    if (
-        not (run.path / "cameras.parquet").exists()
-        or run.settings["photographs"] != plan.recorded["photographs"]
-    ):
+    if not run.has("cameras") or run.settings["photographs"] != plan.recorded["photographs"]:
         survey_cameras(run, records if plan.settings.dust else [])
     masking = plan.masking(read_dust(run))
     work = explaining.Explaining(masking, plan.imported)

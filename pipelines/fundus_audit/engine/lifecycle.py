@@ -153,7 +153,7 @@ class Job:
 def _require_finished(run: RunFolder, settings: Mapping[str, Any]) -> None:
     """Two versions may give different numbers, so their results are never mixed."""
     made_by = f"fundus-audit {run.record['version']} made this run, so this version cannot add to it."
-    if not (run.path / "images.parquet").exists() or any(run.path.glob("parts*")):
+    if not run.has("images") or any(run.path.glob("parts*")):
         raise InputError(f"{run.path} is unfinished. {made_by} Finish it with that, or choose another --out.")
     try:
         refuse_changes(run, run.command, settings)

@@ -103,7 +103,7 @@ def _choose_methods(kept: pd.DataFrame, design: StudyDesign) -> list[str]:
 
 def _rows_of(run: RunFolder, table: str, model: str, columns: list[str]) -> pd.DataFrame:
     """One model's rows of a table that the run may lack, without reading its other, large columns."""
-    if not (run.path / f"{table}.parquet").exists():
+    if not run.has(table):
         return pd.DataFrame(columns=columns)
     return run.table(table, columns=columns, filters=[("model", "==", model)])
 

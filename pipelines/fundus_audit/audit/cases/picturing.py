@@ -70,9 +70,9 @@ def picture_extremes(job: Job, plan: AuditPlan) -> None:
 def picture(job: Job, plan: AuditPlan, image_ids: Collection[str]) -> None:
     """Pictures that were made earlier stay, unless their photograph has changed."""
     run, kept = job.run, kept_ids(job.run)
-    audited = run.table("images", columns=["image_id", "fingerprint"]).dropna().set_index("image_id")
     earlier = set(run.table(PICTURED.name).image_id) if run.has(PICTURED.name) else set()
-    wanted = {name for name in {*image_ids, *earlier} - kept if name in audited.index}
+    audited = run.rows_of("images", {*image_ids, *earlier}).dropna(subset="fingerprint").set_index("image_id")
+    wanted = set(audited.index) - kept
     if not wanted and not earlier:
         return
     assignments = [

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from difflib import get_close_matches
 from pathlib import Path
 
-from fundus_audit.audit.cases.picturing import CASE_PREVIEWS, PICTURED, kept_ids, picture
+from fundus_audit.audit.cases.picturing import CASE_MASKS, PICTURED, kept_ids, picture
 from fundus_audit.audit.options import AuditSettings
 from fundus_audit.audit.plan import AuditPlan
 from fundus_audit.audit.planning import plan_again
@@ -56,9 +56,9 @@ def _image_ids(run: RunFolder, typed: Sequence[str]) -> list[str]:
 
 
 def _with_masks_and_maps(run: RunFolder) -> set[str]:
-    if not run.has(CASE_PREVIEWS.name):
+    if not run.has(CASE_MASKS.name):
         return set()
-    return set(run.table("case_masks", columns=["image_id"]).image_id)
+    return set(run.table(CASE_MASKS.name, columns=["image_id"]).image_id)
 
 
 def _plan(run: RunFolder, stack: ExitStack) -> AuditPlan:

@@ -67,7 +67,7 @@ def explorer(run: RunFolder, table: CaseTable, room: int) -> Explorer:
         ids=ids,
         columns=columns,
         pictures=list(pictures.items()),
-        edits=list(_edits(run, list(pictures), room).items()),
+        edits=list(_edits(run, list(pictures), requested, room).items()),
         palette=(255 * heat_colours(np.linspace(0, 1, 256))).round().astype(int).ravel().tolist(),
     )
 
@@ -171,7 +171,7 @@ def _path(plane: np.ndarray) -> str:
     return "".join(steps).replace("lz", "z")
 
 
-def _edits(run: RunFolder, pictured: Sequence[str], room: int) -> dict[str, str]:
+def _edits(run: RunFolder, pictured: Sequence[str], requested: Sequence[str], room: int) -> dict[str, str]:
     """Scores first, for as many as fit. Then the pictures of each case's largest moves, and then of all."""
     edits = read_edits(run, pictured)
     cases: dict[str, str] = {}
@@ -179,7 +179,7 @@ def _edits(run: RunFolder, pictured: Sequence[str], room: int) -> dict[str, str]
         for image_id, case in edits.items():
             if most_pictured != 0 and image_id not in pictured:
                 break
-            fuller = packed(case.shown(None if image_id in run.record.get("cases", []) else most_pictured))
+            fuller = packed(case.shown(None if image_id in requested else most_pictured))
             if (growth := len(fuller) - len(cases.get(image_id, ""))) > room:
                 break
             cases[image_id], room = fuller, room - growth

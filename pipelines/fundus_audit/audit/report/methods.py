@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fundus_audit.audit.analyses.controls import CONTROLS
 from fundus_audit.audit.report import verdicts
 from fundus_audit.audit.shortcuts.names import SMALLEST_EFFECT, shortcut_words
 from fundus_audit.audit.shortcuts.outcomes import FALSE_ALARMS
@@ -124,12 +125,7 @@ class _Writer:
             "mean share of the positive attribution over its mean share of the area."
         )
         if controls := {row["control"] for row in self.summary["controls"]}:
-            named = {
-                "other_patient": "another patient's map",
-                "centre_prior": "a centre prior",
-                "edges": "an edge filter",
-            }
-            compared = [words for control, words in named.items() if control in controls]
+            compared = [words for name, words in CONTROLS.items() if name in controls - {"random_weights"}]
             if "random_weights" in controls:
                 compared.append(f"the map of randomised weights{self._cite('random_weights')}")
             yield f"Lifts on lesions were compared with those of {listed(compared)}."
