@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
+from fundus_audit.audit.analyses import reliance
 from fundus_audit.audit.options import AuditSettings
 from fundus_audit.audit.shortcuts.evidence import CONTROL_FLIPS, FLIPS, Evidence
 from fundus_audit.audit.shortcuts.model_differences import compare
@@ -111,6 +112,40 @@ def test_cannot_tell_gives_its_reason_and_remedy(changes, doubt, more_would_help
     judgement = judge(evidence(**changes))
     assert judgement.verdict == "cannot tell" and doubt in doubts(judgement)
     assert judgement.more_would_help == more_would_help
+
+
+def with_jumpy_controls(found, test, by):
+    """As for a model that is upset by any filled-in hole that cuts a vessel, or by any shift."""
+    for table, column in ((found.removals, "region"), (found.camera_edits, "test")):
+        own = table[column] == test
+        table["control_changes"] = [
+            each + by * mine for each, mine in zip(table.control_changes, own, strict=True)
+        ]
+    return found
+
+
+@pytest.mark.parametrize("test", ["rim", "colour"])
+@pytest.mark.parametrize("controls", [0.6, 1.2])
+def test_a_shortcut_cannot_hide_behind_controls_that_move_as_far(test, controls):
+    judgement = judge(with_jumpy_controls(evidence(**{test: 0.7}), test, controls))
+    assert (judgement.verdict, outcomes(judgement)[test]) == ("cannot tell", "cannot tell")
+    assert "could hide a shortcut" in doubts(judgement) and "more photographs" not in doubts(judgement)
+    assert not judgement.more_would_help
+
+
+@pytest.mark.parametrize(
+    ("move", "verdict", "rim"), [(0.1, "lesions", "does not rely"), (0.7, "cannot tell", "cannot tell")]
+)
+def test_with_jumpy_controls_a_region_passes_only_if_it_moves_little_itself(move, verdict, rim):
+    found = with_jumpy_controls(evidence(rim=move), "rim", 0.6)
+    assert judge(found).verdict == verdict
+    assert {row["region"]: row["verdict"] for row in reliance.summarise(found)}["rim"] == rim
+
+
+def test_a_move_just_under_its_limit_is_left_to_more_photographs():
+    judgement = judge(with_jumpy_controls(evidence(noise=0.1, rim=0.39), "rim", 0.6))
+    assert outcomes(judgement)["rim"] == "cannot tell" and judgement.more_would_help
+    assert "unsettled: the rim. Audit more photographs" in doubts(judgement)
 
 
 def test_effects_right_at_the_threshold_are_seldom_flagged_or_cleared():

@@ -7,7 +7,7 @@ import numpy as np
 
 from fundus_audit.audit.run_tables import ByRegion
 from fundus_audit.audit.shortcuts.evidence import Evidence
-from fundus_audit.audit.shortcuts.names import DISEASE_REGIONS, SMALLEST_EFFECT
+from fundus_audit.audit.shortcuts.names import DISEASE_REGIONS, MOST_EXCUSED_MOVE, SMALLEST_EFFECT
 from fundus_audit.audit.shortcuts.outcomes import Shares, shares
 from fundus_audit.measures.bootstrap import Estimate, ratio
 
@@ -38,13 +38,16 @@ def summarise(evidence: Evidence) -> Iterator[Reliance]:
                 change=found.change.mean(),
                 control_change=np.stack(found.control_changes).mean(),
                 effect=effect,
-                verdict=_judged(effect),
+                verdict=_judged(effect, ratio(found, "move", seed=evidence.settings.seed)),
                 **shares(found),
             )
 
 
-def _judged(effect: Estimate) -> Literal["relies", "does not rely", "cannot tell"]:
+def _judged(effect: Estimate, move: Estimate) -> Literal["relies", "does not rely", "cannot tell"]:
     low, high = effect["low"], effect["high"]
     if low is None or high is None or low <= SMALLEST_EFFECT <= high:
         return "cannot tell"
-    return "relies" if low > SMALLEST_EFFECT else "does not rely"
+    if low > SMALLEST_EFFECT:
+        return "relies"
+    moves_little = move["high"] is not None and move["high"] < MOST_EXCUSED_MOVE
+    return "does not rely" if moves_little else "cannot tell"

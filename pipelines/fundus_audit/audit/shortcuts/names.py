@@ -12,6 +12,9 @@ FAIR_ON_ANY_EYE = ("outside", "eye")
 
 SMALLEST_EFFECT = 0.2  # standard deviations of the cohort's disease scores, in the mean over photographs
 LARGE_MOVE = 0.5  # the same, in one photograph
+# Controls may move a model for reasons of their own, such as the vessels that they cut, and a shortcut of
+# their size would then show no effect. So they excuse no mean move over this.
+MOST_EXCUSED_MOVE = 2 * SMALLEST_EFFECT
 
 
 def is_suspect(region: str) -> bool:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from fundus_audit.audit.shortcuts.evidence import FLIPS, Evidence
-from fundus_audit.audit.shortcuts.names import LARGE_MOVE, REMOVAL_TESTS, SMALLEST_EFFECT
+from fundus_audit.audit.shortcuts.names import LARGE_MOVE, MOST_EXCUSED_MOVE, REMOVAL_TESTS, SMALLEST_EFFECT
 from fundus_audit.measures.bootstrap import FEWEST_PATIENTS, Estimate
 from fundus_audit.measures.bounds import mean_with_bounds
 from fundus_models.regions import CAMERA_TESTS
@@ -42,6 +42,8 @@ class ShortcutResult(Shares):
     extremes: int
     effect: Estimate
     """The mean move beyond the controls, in SDs, between the bounds that the outcome was decided by."""
+    move: Estimate
+    """The same with nothing taken off for the controls."""
 
 
 class _Series(NamedTuple):
@@ -78,6 +80,12 @@ def moves_of(evidence: Evidence, test: str) -> pd.DataFrame:
     return moves[moves.sampled]
 
 
+def is_hidden_by_controls(test: ShortcutResult) -> bool:
+    """Whether the edit and its controls both move the model so far that no sample would settle the test."""
+    effect, move = test["effect"]["high"], test["move"]["value"]
+    return effect is not None and move is not None and effect < SMALLEST_EFFECT and move >= MOST_EXCUSED_MOVE
+
+
 def shares(moves: pd.DataFrame) -> Shares:
     def share(column: str) -> float | None:
         return float(moves[column].mean()) if moves[column].notna().any() else None
@@ -101,11 +109,12 @@ def _series(evidence: Evidence, test: str) -> list[_Series]:
 def _result(evidence: Evidence, series: _Series, alarm: float) -> ShortcutResult:
     sample = series.moves[series.moves.sampled]
     effect = mean_with_bounds(sample, "excess", alarm, FALSE_PASSES / evidence.rounds)
+    move = mean_with_bounds(sample, "move", alarm, FALSE_PASSES / evidence.rounds)
     outcome: Outcome
     if series.moves.empty:
         outcome, reason = "not tested", _why_untested(evidence, series.test)
     else:
-        outcome, reason = _judged(series, effect, alarm)
+        outcome, reason = _judged(series, effect, move, alarm)
     return ShortcutResult(
         model=evidence.model,
         test=series.test,
@@ -114,11 +123,12 @@ def _result(evidence: Evidence, series: _Series, alarm: float) -> ShortcutResult
         photographs=len(sample),
         extremes=len(series.moves) - len(sample),
         effect=effect,
+        move=move,
         **shares(sample),
     )
 
 
-def _judged(series: _Series, effect: Estimate, alarm: float) -> tuple[Outcome, str]:
+def _judged(series: _Series, effect: Estimate, move: Estimate, alarm: float) -> tuple[Outcome, str]:
     """The outcome and its reason. `alarm` is the chance of a false alarm that each way to flag may take."""
     moves, low, high = series.moves, effect["low"], effect["high"]
     sample = moves[moves.sampled]
@@ -147,13 +157,18 @@ def _judged(series: _Series, effect: Estimate, alarm: float) -> tuple[Outcome, s
     for column, share in tolerated.items():
         if patients[column].mean() > share:
             return "cannot tell", _share_words(sample, column)
-    if high is None:
+    if high is None or move["high"] is None:
         return (
             "not tested",
             f"it could be tried on only {len(patients)} of the {FEWEST_PATIENTS} patients needed",
         )
     if high >= SMALLEST_EFFECT:
         return "cannot tell", f"its effect may be as much as {high:.2f} SDs"
+    if move["high"] >= MOST_EXCUSED_MOVE:
+        return "cannot tell", (
+            f"it may move the score by as much as {move['high']:.2f} SDs, and its controls move it too much "
+            "to tell why"
+        )
     return "passed", ""
 
 

@@ -6,7 +6,13 @@ from typing import Literal, NamedTuple, TypedDict
 from fundus_audit.audit.shortcuts.evidence import Evidence
 from fundus_audit.audit.shortcuts.lesion_gap import LesionGap, measure_gap
 from fundus_audit.audit.shortcuts.names import REQUIRED, SMALLEST_EFFECT, shortcut_words
-from fundus_audit.audit.shortcuts.outcomes import FALSE_PASSES, ShortcutResult, moves_of, run_tests
+from fundus_audit.audit.shortcuts.outcomes import (
+    FALSE_PASSES,
+    ShortcutResult,
+    is_hidden_by_controls,
+    moves_of,
+    run_tests,
+)
 from fundus_audit.measures.bootstrap import FEWEST_PATIENTS
 from fundus_audit.measures.bounds import mean_with_bounds
 
@@ -47,8 +53,7 @@ class _Obstacle(NamedTuple):
 def judge(evidence: Evidence) -> Judgement:
     tests, explained = list(run_tests(evidence)), measure_gap(evidence)
     sampled = int(evidence.checked.sampled.sum())
-    unsettled = [shortcut_words(test["test"]) for test in tests if test["outcome"] == "cannot tell"]
-    open_tests = [_Obstacle(f"these tests are unsettled: {', '.join(unsettled)}")] if unsettled else []
+    open_tests = list(_on_open_tests(tests))
     obstacles = list(_no_evidence(evidence))
     if not obstacles:
         obstacles = [*_on_lesions(evidence), *_on_gap(explained), *_on_required(evidence, tests), *open_tests]
@@ -58,7 +63,8 @@ def judge(evidence: Evidence) -> Judgement:
         verdict, more_would_help = "shortcut", False
     elif obstacles:
         verdict = "cannot tell"
-        more_would_help = bool(open_tests) or all(each.remedy is None for each in obstacles)
+        could_flag = any(each.remedy is None for each in open_tests)
+        more_would_help = could_flag or all(each.remedy is None for each in obstacles)
     else:
         verdict = "lesions"
         # Only more photographs can say whether a share just under a half is clearly under it.
@@ -110,6 +116,17 @@ def _on_gap(explained: LesionGap | None) -> Iterator[_Obstacle]:
             remedy += " Expert masks would show whether the segmenter has missed lesions."
         reason = f"lesions explain only {closed['value']:z.0%} of the gap between healthy and diseased eyes"
         yield _Obstacle(reason, remedy if closed["high"] < LEAST_GAP_CLOSED else None)
+
+
+def _on_open_tests(tests: Sequence[ShortcutResult]) -> Iterator[_Obstacle]:
+    open_tests = [test for test in tests if test["outcome"] == "cannot tell"]
+    if unsettled := [shortcut_words(test["test"]) for test in open_tests if not is_hidden_by_controls(test)]:
+        yield _Obstacle(f"these tests are unsettled: {', '.join(unsettled)}")
+    if hidden := [shortcut_words(test["test"]) for test in open_tests if is_hidden_by_controls(test)]:
+        yield _Obstacle(
+            f"harmless edits move it so far that they could hide a shortcut in {', '.join(hidden)}",
+            "Train it with random shifts and erasing, so that such edits move it less.",
+        )
 
 
 def _on_required(evidence: Evidence, tests: Sequence[ShortcutResult]) -> Iterator[_Obstacle]:
