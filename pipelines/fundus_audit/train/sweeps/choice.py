@@ -46,6 +46,8 @@ def sweep_chart(trials: pd.DataFrame, winner: str) -> Figure:
         axes.scatter([], [], c="white", edgecolors="grey", label="stopped early")
         axes.set(xlabel="sparsity (share of cells near zero)", ylabel=f"{_TITLES[measure]}, validation")
         axes.margins(0.12)
+        # A tight axis would make a difference of one photograph look like a cliff.
+        axes.set_ylim(min(0.5, trials[measure].min() - 0.05), 1.05)
         axes.spines[["top", "right"]].set_visible(False)
     chart.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False, labelspacing=1)
     return chart
