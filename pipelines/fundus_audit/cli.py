@@ -15,6 +15,7 @@ from cyclopts import App, Parameter
 from cyclopts.config import Dict
 from pydantic import ValidationError
 
+from fundus_audit.engine.resources import thread_waiting
 from fundus_audit.engine.stages import DISK_FULL, is_disk_full
 from fundus_audit.yaml_files import read_yaml
 from fundus_models.errors import InputError
@@ -85,9 +86,7 @@ def _config_from_environment(command: str) -> Path | None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a subcommand. A fault in the user's input ends in one message and exit code 1."""
     set_up_memory()
-    # A thread that spins keeps its core from the one that it waits for, once another program takes a core.
-    # OpenMP reads this when torch is imported.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.update(thread_waiting())
     if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a letter of some file's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

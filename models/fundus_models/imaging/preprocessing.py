@@ -32,6 +32,11 @@ class Preprocessing(Settings):
         return self.size, self.size
 
     @property
+    def blank_level(self) -> int:
+        """A frame's uint8 value where it shows nothing."""
+        return 128 if self.flatten else 0
+
+    @property
     def black(self) -> tuple[float, ...]:
         """Each channel's lowest value on the network's scale."""
         return tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True))

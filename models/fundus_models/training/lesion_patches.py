@@ -40,7 +40,7 @@ class LesionPatches(Dataset):
         draw, augmentation = self.draws[index], self.settings.augmentation
         random = np.random.default_rng(draw.seed)
         view = random_view(augmentation, random, draw.centre, PATCH)
-        zero = 128 if self.settings.preprocessing.flatten else 0
+        zero = self.settings.preprocessing.blank_level
         pixels = warp(np.load(draw.example.path, mmap_mode="r"), view, PATCH, zero)
         coverage = np.zeros((PATCH, PATCH), np.uint8)
         if draw.example.masks_path:

@@ -59,7 +59,7 @@ class Views(Dataset):
         example, centre, seed, camera_seed, lesion_seed = self.draws[index]
         random = np.random.default_rng(seed)
         view = random_view(self.augmentation, random, centre, self.side)
-        zero = 128 if self.preprocessing.flatten else 0
+        zero = self.preprocessing.blank_level
         if lesion_seed is not None:
             frame = self._simulated(example, random, np.random.default_rng(lesion_seed))
         elif self.augmentation.retakes:

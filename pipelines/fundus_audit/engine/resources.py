@@ -1,5 +1,6 @@
 """How many workers a job gets, and what each one holds."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +11,14 @@ from fundus_audit.engine.privacy import Privacy
 from fundus_models.errors import InputError
 
 _MOST_LOADERS = 8
+
+
+def thread_waiting() -> dict[str, str]:
+    """The variable that makes idle threads sleep, unless the user has set it. Set it before importing torch.
+
+    A thread that spins keeps its core from the one that it waits for, once another program takes a core.
+    """
+    return {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Preparation:
         self.lesion_model = None
         if isinstance(recipe, PartRecipe):
             self.regions = recipe.regions
-        elif recipe.transplants or recipe.lesion_patches:
+        elif recipe.needs_lesion_model:
             self.lesion_model = find_model(recipe.lesion_model, out)
             self.regions = tuple(
                 region for region in self.lesion_model.segmenter.regions if region in LESIONS

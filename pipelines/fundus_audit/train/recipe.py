@@ -51,6 +51,10 @@ class GraderRecipe(GraderTraining, Selection):
     start_from: str | None = None
     """A grader to fine-tune, as a starter's name or a bundle folder. It gives the network and defaults."""
 
+    @property
+    def needs_lesion_model(self) -> bool:
+        return bool(self.transplants or self.lesion_patches)
+
     @model_validator(mode="before")
     @classmethod
     def _inherit(cls, fields: Any) -> Any:

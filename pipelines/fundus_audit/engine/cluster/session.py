@@ -16,10 +16,12 @@ import joblib
 import ray
 from ray._private import ray_constants
 
+from fundus_audit.engine.resources import thread_waiting
+
 # glibc otherwise returns each large tensor to the kernel when it is freed, and faults the next one in.
 _MALLOC = {"mmap_max": 0, "arena_max": 1, "trim_threshold": 2**31, "hugetlb": 1}
 _KEEP_FREED_MEMORY = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items())}
-_FOR_WORKERS = _KEEP_FREED_MEMORY | {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
+_FOR_WORKERS = _KEEP_FREED_MEMORY | thread_waiting()
 # Workers' faults reach the driver as exceptions. Their chatter stays in Ray's log files.
 _QUIET: dict[str, Any] = {"logging_level": logging.WARNING, "log_to_driver": False}
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"

@@ -21,7 +21,7 @@ from fundus_audit.train.assembly import starting_weights
 from fundus_audit.train.cohort import Candidates
 from fundus_audit.train.job import check_batches, describe_recipe, remove_scratch, training_session
 from fundus_audit.train.preparation import Preparation
-from fundus_audit.train.recipe import Selection
+from fundus_audit.train.recipe import GraderRecipe, Selection
 from fundus_audit.train.sweeps.choice import choose, sweep_chart
 from fundus_audit.train.sweeps.space import Variant
 from fundus_audit.train.sweeps.trial import Trial, read_record
@@ -69,7 +69,7 @@ def tune(
 
 def _cohort_key(variant: Variant) -> str:
     network = variant.recipe.networks[0]
-    needs_lesions = bool(network.transplants or getattr(network, "lesion_patches", None))
+    needs_lesions = isinstance(network, GraderRecipe) and network.needs_lesion_model
     return f"{network.model_dump_json(include=_COHORT)} {network.augmentation.retakes} {needs_lesions}"
 
 
