@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fundus_audit.audit.analyses.controls import CONTROLS
 from fundus_audit.audit.report import verdicts
-from fundus_audit.audit.shortcuts.names import SMALLEST_EFFECT, shortcut_words
+from fundus_audit.audit.shortcuts.names import MOST_EXCUSED_MOVE, SMALLEST_EFFECT, shortcut_words
 from fundus_audit.audit.shortcuts.outcomes import FALSE_ALARMS
 from fundus_audit.audit.summary import Summary
 from fundus_audit.measures.bootstrap import RESAMPLES
@@ -106,6 +106,10 @@ class _Writer:
             f"with a {FALSE_ALARMS:.0%} chance of a false alarm shared among the tests"
             f"{self._cite('false_alarms')}. A removal or the surround was also flagged if one photograph "
             "moved far more than any control."
+        )
+        yield (
+            f"To pass, a test had to move the score clearly less than {SMALLEST_EFFECT} standard deviations "
+            f"beyond its controls, and clearly less than {MOST_EXCUSED_MOVE} in all."
         )
         for model in self.summary["verdicts"]:
             yield f"{verdicts.headline(self.summary, model)}."
